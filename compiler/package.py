@@ -21,14 +21,23 @@ from compiler.targets.host import usable_threads
 # The metadata is first and the weights last, so that reading about an artifact need not unpack it.
 FILES = ("compiled.meta", "check.npz", "neo_runtime.py", "dlr.h", "{runtime}", "compiled.so", "compiled.params")
 _BLOCK_BYTES = 1 << 20
+_ALWAYS_DEFLATED = 4 << 20  # this much unpacks in no time
+_WORTHWHILE = 0.85
+_SAMPLE_STEP = 17  # odd, so that it meets every byte of a number
 _GZIP_HEADER = b"\x1f\x8b\x08" + bytes(6) + b"\x03"
 _LAST_BLOCK = b"\x03\x00"
 
 
-def _deflate(block: bytes) -> bytes:
+def _deflate(block: bytes, level: int = 1) -> bytes:
     """Weights hold almost no repeats, so looking only for runs is faster, and about as small."""
-    compressor = zlib.compressobj(1, wbits=-15, memLevel=9, strategy=zlib.Z_RLE)
+    compressor = zlib.compressobj(level, wbits=-15, memLevel=9, strategy=zlib.Z_RLE)
     return compressor.compress(block) + compressor.flush(zlib.Z_SYNC_FLUSH)
+
+
+def _deflate_if_worthwhile(block: bytes) -> bytes:
+    """Float weights shrink by a tenth, and unpacking them would then be most of the time to a first result."""
+    sample = block[::_SAMPLE_STEP]
+    return _deflate(block, level=int(len(_deflate(sample)) < _WORTHWHILE * len(sample)))
 
 
 class _Gzip:
@@ -41,7 +50,9 @@ class _Gzip:
 
     def write(self, block: bytes) -> None:
         self.checksum, self.size = zlib.crc32(block, self.checksum), self.size + len(block)
-        self.pending.append(self.pool.submit(_deflate, block))
+        self.pending.append(
+            self.pool.submit(_deflate if self.size <= _ALWAYS_DEFLATED else _deflate_if_worthwhile, block)
+        )
         if len(self.pending) > 2 * usable_threads():
             self.file.write(self.pending.popleft().result())
 

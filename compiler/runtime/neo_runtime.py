@@ -12,6 +12,7 @@ import argparse
 import contextlib
 import ctypes
 import hashlib
+import io
 import json
 import os
 import platform
@@ -25,7 +26,7 @@ import weakref
 import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -33,6 +34,8 @@ FORMAT_VERSION = 1
 _RUNTIMES = {"Windows": "dlr.dll", "Darwin": "libdlr.dylib"}
 _DEVICE_TYPES = {"cpu": 1, "gpu": 2, "opencl": 4}
 _SMALLEST_SCALE = 1e-3
+_GZIP = 16 + zlib.MAX_WBITS
+_PIECE_BYTES = 1 << 16  # malloc maps larger ones afresh each time, which is several times slower
 _libraries: dict[bytes, ctypes.CDLL] = {}
 
 
@@ -40,17 +43,49 @@ class ModelError(RuntimeError):
     """The artifact cannot be loaded, or cannot run on these inputs."""
 
 
+class _Inflated:
+    """A gzip file, read forwards. Python's own reader works in small pieces, at a quarter of the speed."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self._inflater, self._position = file, zlib.decompressobj(_GZIP), 0
+
+    def read(self, size: int) -> bytes:
+        parts = []
+        while size:
+            data = self._inflater.unconsumed_tail
+            if self._inflater.eof:  # another stream may follow
+                data, self._inflater = self._inflater.unused_data, zlib.decompressobj(_GZIP)
+            data = data or self._file.read(_PIECE_BYTES)
+            parts.append(self._inflater.decompress(data, size))
+            if not data and not parts[-1]:
+                break
+            size, self._position = size - len(parts[-1]), self._position + len(parts[-1])
+        return b"".join(parts)
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, position: int) -> None:
+        while self._position < position and self.read(min(position - self._position, _PIECE_BYTES)):
+            pass
+
+
+def _open_tar(file: io.BufferedReader) -> tarfile.TarFile:
+    source: Any = _Inflated(file) if file.peek(2).startswith(b"\x1f\x8b") else file
+    return tarfile.open(fileobj=source, mode="r:*" if source is file else "r:")
+
+
 def unpack(archive: Path, folder: Path, names: Sequence[str]) -> None:
     """Takes only the named files, so no entry can land anywhere else."""
     missing = set(names)
     try:
-        with tarfile.open(archive) as tar:
+        with open(archive, "rb") as packed, _open_tar(packed) as tar:
             for entry in tar:
                 name = entry.name.rpartition("/")[2]
                 content = tar.extractfile(entry) if name in missing and entry.isfile() else None
                 if content:
                     with (folder / name).open("wb") as file:
-                        shutil.copyfileobj(content, file, 1 << 20)
+                        shutil.copyfileobj(content, file, _PIECE_BYTES)
                     missing.remove(name)
                 if not missing:
                     return
