@@ -7,6 +7,8 @@ import pytest
 from commands import neo
 from compiler.errors import InputError, VerificationError
 from compiler.kernels import dot_products
+from compiler.passes.integer_products import MAX_PAIR
+from compiler.precision import int8
 from compiler.runtime import Model
 from graphs import Net, compile_here, needs_qemu, quantised, reference, tiny
 
@@ -103,3 +105,18 @@ def test_winograd_can_be_turned_off(tmp_path):
     assert np.isnan(Model(folder).run(net.feeds)[0]).sum() == 32 * 9 and not result["notes"]
     with pytest.raises(InputError, match="true or false"):
         compile_here(model, tmp_path, compiler_options={"winograd": "never"})
+
+
+def test_rounded_weights_cannot_saturate_and_add_no_bias(seed):
+    random = np.random.default_rng(seed)
+    weights, means = random.standard_normal((40, 32, 3, 3), "f4"), random.random(32, "f4")
+    rounded = int8._on_grid(weights, means)
+    units = np.array([np.diff(np.unique(row)).min() for row in rounded]).reshape(-1, 1, 1, 1)
+    steps = (rounded / units).round()
+    assert np.abs(steps).max() <= 127 and np.abs(steps[:, ::2] + steps[:, 1::2]).max() <= MAX_PAIR
+    assert np.abs((rounded - weights) / units).max() < 1.001
+
+    def bias(of):
+        return np.abs(np.einsum("ocij,c->o", (of - weights) / units, means)).mean()
+
+    assert bias(rounded) < bias((weights / units).round() * units) / 5

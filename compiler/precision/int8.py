@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import onnx
@@ -16,36 +17,79 @@ from compiler.verify.samples import Inputs
 MAX_SAMPLES = 512
 
 
-def _ranges(model: onnx.ModelProto, names: list[str], samples: Sequence[Inputs]) -> dict[str, tuple[float, float]]:
+@dataclass(frozen=True)
+class _Seen:
+    """Of one tensor, over the samples."""
+
+    low: float
+    high: float
+    means: np.ndarray  # by channel
+
+
+def _add_probes(graph: onnx.GraphProto, product: Product) -> list[str]:
+    """Makes outputs of its data's least value, its greatest, and its mean by channel."""
+    data = product.node.input[0]
+    low, high, means, shape, rows, planes = (f"{data}/{end}" for end in ("low", "high", "means", "shape", "rows", "T"))
+    nodes = [helper.make_node("ReduceMin", [data], [low]), helper.make_node("ReduceMax", [data], [high])]
+    if product.node.op_type != "Conv":
+        graph.initializer.append(numpy_helper.from_array(np.array([1, -1, product.channels]), shape))
+        nodes.append(helper.make_node("Reshape", [data, shape], [rows]))
+        nodes.append(helper.make_node("Transpose", [rows], [data := planes], perm=[0, 2, 1]))
+    graph.node.extend([*nodes, helper.make_node("GlobalAveragePool", [data], [means])])
+    graph.output.extend(helper.make_tensor_value_info(end, onnx.TensorProto.FLOAT, None) for end in (low, high, means))
+    return [low, high, means]
+
+
+def _calibrate(model: onnx.ModelProto, products: list[Product], samples: Sequence[Inputs]) -> dict[str, _Seen]:
     probe = onnx.ModelProto.FromString(model.SerializeToString())
-    ends = [(f"{name}/{kind}", name, kind) for name in names for kind in ("ReduceMin", "ReduceMax")]
-    probe.graph.node.extend(helper.make_node(kind, [name], [end], keepdims=0) for end, name, kind in ends)
-    probe.graph.output.extend(helper.make_tensor_value_info(end, onnx.TensorProto.FLOAT, []) for end, *_ in ends)
+    by_data = {product.node.input[0]: product for product in products}
+    ends = [end for product in by_data.values() for end in _add_probes(probe.graph, product)]
     try:
         session = open_session(probe.SerializeToString())
-        seen = np.array([session.run([end for end, *_ in ends], sample) for sample in samples[:MAX_SAMPLES]])
+        runs = [session.run(ends, sample) for sample in samples[:MAX_SAMPLES]]
     except MemoryError:
         raise
     except Exception as error:  # ONNX Runtime's errors share no base class
         raise InputError(f"The model cannot be calibrated on these samples: {first_line(error)}") from error
-    if not (finite := np.isfinite(seen).all(axis=0)).all():
-        raise InputError(f"The samples make {ends[finite.argmin()][1]!r} NaN or infinite, so it cannot be quantised.")
-    lows, highs = seen[:, 0::2].min(axis=0, initial=0), seen[:, 1::2].max(axis=0, initial=0)
-    return dict(zip(names, zip(lows.tolist(), highs.tolist(), strict=True), strict=True))
+    seen = {}
+    for number, name in enumerate(by_data):
+        lows, highs, means = (np.concatenate([run[3 * number + i] for run in runs]) for i in range(3))
+        if not all(np.isfinite(values).all() for values in (lows, highs, means)):
+            raise InputError(f"The samples make {name!r} NaN or infinite, so it cannot be quantised.")
+        seen[name] = _Seen(float(lows.min(initial=0)), float(highs.max(initial=0)), means.mean(axis=0).ravel())
+    return seen
 
 
-def _on_grid(weights: np.ndarray) -> np.ndarray:
-    """Each pair of neighbours shares the range, so that x86's instruction for bytes cannot saturate."""
-    pairs = np.abs(weights[:, 0::2]) + np.abs(weights[:, 1::2])
-    unit = pairs.max(axis=tuple(range(1, weights.ndim)), keepdims=True) / 127
-    return (weights / np.where(unit > 0, unit, 1)).round() * unit
+def _round_without_bias(exact: np.ndarray, means: np.ndarray) -> np.ndarray:
+    """Rounds each row so that its errors, weighted by `means`, about cancel. The nearest ties go the other way."""
+    steps = exact.round()
+    errors = exact - steps
+    needed = (errors * means).sum(axis=1, keepdims=True)
+    gains = np.sign(errors) * means * np.sign(needed)
+    useful = (gains > 0) & (gains < 2 * np.abs(needed))
+    gains = np.where(useful, gains, 0)
+    order = np.argsort(np.where(useful, (0.5 - np.abs(errors)) / np.maximum(gains, 1e-30), np.inf), axis=1)
+    ranked, turned = np.take_along_axis(gains, order, axis=1), np.zeros(exact.shape, bool)
+    np.put_along_axis(turned, order, ranked.cumsum(axis=1) - ranked / 2 < np.abs(needed), axis=1)
+    return steps + np.sign(errors) * (turned & useful)
+
+
+def _on_grid(weights: np.ndarray, means: np.ndarray) -> np.ndarray:
+    """Neighbours of one sign share the range, so that x86's instruction for bytes cannot saturate."""
+    outputs, channels = weights.shape[:2]
+    parts = (weights, weights[:, 0::2] + weights[:, 1::2])
+    unit = np.maximum(*(np.abs(part).reshape(outputs, -1).max(axis=1, keepdims=True) for part in parts)) / 127
+    exact = (weights.reshape(outputs, -1) / np.where(unit > 0, unit, 1)).clip(-127, 127)
+    groups = means.reshape(-1, channels)
+    means = groups.repeat(exact.shape[1] // channels, axis=1).repeat(outputs // len(groups), axis=0)
+    return (_round_without_bias(exact, means) * unit).reshape(weights.shape)
 
 
 def quantise(model: onnx.ModelProto, products: list[Product], samples: Sequence[Inputs]) -> None:
-    ranges = _ranges(model, list(dict.fromkeys(product.node.input[0] for product in products)), samples)
+    seen = _calibrate(model, products, samples)
 
     def rounding(data: str, result: str) -> list[onnx.NodeProto]:
-        (low, high), grid = ranges[data], [f"{result}/scale", f"{result}/zero"]
+        low, high, grid = seen[data].low, seen[data].high, [f"{result}/scale", f"{result}/zero"]
         scale = np.float32(max((high - low) / 255, 1e-20))
         values: list[np.ndarray] = [np.array(scale), np.array(round(-low / scale), np.uint8)]
         model.graph.initializer.extend(map(numpy_helper.from_array, values, grid))
@@ -54,5 +98,5 @@ def quantise(model: onnx.ModelProto, products: list[Product], samples: Sequence[
             helper.make_node("DequantizeLinear", [f"{result}/steps", *grid], [result], f"{data} (dequantised)"),
         ]
 
-    round_weights(model, products, _on_grid)
+    round_weights(model, products, lambda weights, data: _on_grid(weights, seen[data].means))
     round_data(model, products, rounding)

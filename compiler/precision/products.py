@@ -67,14 +67,17 @@ def find_products(model: onnx.ModelProto, word: int) -> Iterator[Product]:
                 yield product
 
 
-def round_weights(model: onnx.ModelProto, products: list[Product], rounded: Callable[[np.ndarray], np.ndarray]) -> None:
-    """`rounded` takes and gives [outputs, channels, ...]."""
+def round_weights(
+    model: onnx.ModelProto, products: list[Product], rounded: Callable[[np.ndarray, str], np.ndarray]
+) -> None:
+    """`rounded` takes and gives [outputs, channels, ...]. It is also told the name of the data."""
     made: dict[str, onnx.TensorProto] = {}
     for product in products:
         name = product.node.input[1] = f"{product.weights.name}/rounded{int(product.transposed)}"
         if name not in made:
-            weights = numpy_helper.to_array(product.weights)
-            made[name] = numpy_helper.from_array(rounded(weights.T).T if product.transposed else rounded(weights), name)
+            weights, data = numpy_helper.to_array(product.weights), product.node.input[0]
+            weights = rounded(weights.T, data).T if product.transposed else rounded(weights, data)
+            made[name] = numpy_helper.from_array(weights, name)
     model.graph.initializer.extend(made.values())
 
 

@@ -50,7 +50,7 @@ def reduce_precision(source: SourceModel, precision: str, samples: Sequence[Inpu
         quantise(model, products, samples)
         rounding = model
     else:
-        round_weights(model, products, lambda weights: weights.astype("bfloat16").astype("float32"))
+        round_weights(model, products, lambda weights, _: weights.astype("bfloat16").astype("float32"))
         rounding = onnx.ModelProto.FromString(model.SerializeToString())  # our kernels round their own data
         round_data(rounding, products, _through_bfloat16)
 
