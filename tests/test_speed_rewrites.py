@@ -198,3 +198,14 @@ def test_integer_products_are_exact(row, dtype, largest, packing, seed, tmp_path
     graph = check(net, outputs + unsuitable, target, tmp_path, rtol=0)[0]
     assert graph.count("packing=<") == len(outputs) and f"Packing.{packing}" in graph
     assert packing != "WORDS" or "winograd=2" in graph
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+def test_an_activations_bounds_join_the_quantisers(dtype, seed, tmp_path):
+    net = Net(21, seed)
+    x, outputs = net.input(value=np.arange(-700, 700, dtype="f4").reshape(2, -1) / 4), []
+    for low, high in np.sort(net.random.integers(-600, 600, (8, 2)).astype("f4") / 4):
+        grid = 1.0, np.array(net.random.integers(0, 100), dtype)
+        steps = net.QuantizeLinear(net.Clip(x, low, high), *grid)
+        outputs += [steps, net.DequantizeLinear(net.QuantizeLinear(net.Relu(x), *grid), *grid)]
+    check(net, outputs, shaped_like("ml_c4"), tmp_path, rtol=0)

@@ -39,7 +39,7 @@ def specialise(graph: Graph, cpu: Cpu, winograd: bool, bfloat16: bool) -> None:
         if node.body:
             specialise(node.body, cpu, winograd, bfloat16)
     avoid_division(graph)
-    integer_products(graph, cpu)
+    integer_products(graph, cpu, winograd)
     remove_unused(graph)
     simplify_requantising(graph)
     if bfloat16:

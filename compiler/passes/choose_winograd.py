@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -23,13 +24,13 @@ from compiler.targets import Cpu
 MIN_GAIN = 1.15  # short of this, the plain method's smaller weights and smaller error win
 
 
-def _cycles(node: Node, side: int, cpu: Cpu) -> float:
+def _cycles(node: Node, side: int, cpu: Cpu, itemsize: int) -> float:
     """A side of 0 is the plain method."""
     batch, filters, height, width = map(estimate, node.output.shape)
     channels, points, lanes = estimate(node.inputs[1].shape[1]), (side + 2) ** 2 if side else 9, cpu.lanes(4)
     tiles = batch * math.ceil(height / (side or 1)) * math.ceil(width / (side or 1))
     vectors_in, vectors_out = math.ceil(channels / lanes), math.ceil(filters / lanes)
-    words = channels * np.dtype(node.inputs[1].dtype).itemsize / 4
+    words = channels * itemsize / 4
     products = points * tiles * words * vectors_out / MULTIPLY_ADDS
     loading = points * words * filters * 4 / MEMORY_BYTES
     transforms = points * tiles * (vectors_in + vectors_out) * STEPS_PER_POINT if side else 0
@@ -45,12 +46,20 @@ def _is_safe(weights: np.ndarray, side: int) -> bool:
     )
 
 
+def best_side(node: Node, weights: np.ndarray, cpu: Cpu, gain: float = MIN_GAIN) -> int:
+    """For float32 or int16 weights. It is 0 unless the method should be `gain` times as fast."""
+    if not isinstance(op := node.op, ops.Conv) or op.groups != 1:
+        return 0
+    if (op.window.kernel, op.window.strides, op.window.dilations) != ((3, 3), (1, 1), (1, 1)):
+        return 0
+    cycles = partial(_cycles, node, cpu=cpu, itemsize=weights.itemsize)
+    side = min(PAIRS, key=cycles) if weights.dtype.kind == "f" else 2
+    return side if cycles(side) * gain < cycles(0) and _is_safe(weights, side) else 0
+
+
 def choose_winograd(graph: Graph, cpu: Cpu) -> None:
     for node in graph.nodes:
-        if not isinstance(op := node.op, ops.Conv) or op.groups != 1 or (weights := node.inputs[1].data) is None:
+        if not isinstance(op := node.op, ops.Conv) or (weights := node.inputs[1].data) is None:
             continue
-        sides = [2] if op.packing is Packing.WORDS else list(PAIRS) if weights.dtype == np.float32 else []
-        if sides and (op.window.kernel, op.window.strides, op.window.dilations) == ((3, 3), (1, 1), (1, 1)):
-            side = min(sides, key=lambda side: _cycles(node, side, cpu))
-            if _cycles(node, side, cpu) * MIN_GAIN < _cycles(node, 0, cpu) and _is_safe(weights, side):
-                node.op = replace(op, winograd=side)
+        if op.packing is Packing.WORDS or weights.dtype == np.float32:
+            node.op = replace(op, winograd=best_side(node, weights, cpu))

@@ -18,6 +18,7 @@ from compiler.ir import ops
 from compiler.ir.formula import Formula
 from compiler.ir.graph import Graph, Node, Value
 from compiler.ir.packing import Packing, pack, packings
+from compiler.passes.choose_winograd import best_side
 from compiler.passes.fuse_formulas import reads_only_in_place
 from compiler.passes.narrow_products import is_dense_product, weights_by_output
 from compiler.passes.simplify_requantising import is_exact_cast
@@ -25,6 +26,7 @@ from compiler.passes.weight_grids import MAX_STEP, MAX_TOTAL, find_grid
 from compiler.targets import Cpu
 
 MAX_PAIR = 128  # times 255, it still fits 16 bits
+WORDS_COST = 1.45  # over SMALL_BYTES, which cannot hold the points of Winograd's method
 _BEST_FIRST = (Packing.MIXED_BYTES, Packing.SIGNED_BYTES, Packing.SMALL_BYTES, Packing.WORDS)
 
 
@@ -63,12 +65,12 @@ def _holds(packing: Packing, steps: np.ndarray) -> bool:
     limits = np.iinfo(packing.weights)
     if steps.shape[1] % packing.count or steps.min() < limits.min or steps.max() > limits.max:
         return False
-    return packing is not Packing.SMALL_BYTES or (np.abs(steps[:, ::2]) + np.abs(steps[:, 1::2])).max() <= MAX_PAIR
+    return packing is not Packing.SMALL_BYTES or np.abs(steps[:, ::2] + steps[:, 1::2]).max() <= MAX_PAIR
 
 
 class _Rewriter:
-    def __init__(self, graph: Graph, cpu: Cpu) -> None:
-        self.graph, self.producers = graph, graph.producers()
+    def __init__(self, graph: Graph, cpu: Cpu, winograd: bool) -> None:
+        self.graph, self.producers, self.cpu, self.winograd = graph, graph.producers(), cpu, winograd
         self.packings = [packing for packing in _BEST_FIRST if packing in packings(cpu)]
         self.found: dict[Value, _Quantised | None] = {}
         self.narrowed: dict[Value, tuple[Packing, Value]] = {}
@@ -129,6 +131,8 @@ class _Rewriter:
         choices = [self.narrowed[origin][0]] if origin in self.narrowed else self.packings
         if x.zero.op != "const" and isinstance(node.op, ops.Conv):  # its padding has to be known
             choices = [packing for packing in choices if packing is Packing.WORDS]
+        if self.winograd and choices[:1] == [Packing.SMALL_BYTES] and best_side(node, steps, self.cpu, WORDS_COST):
+            choices = choices[1:] or choices
         fitting = (packing for packing in choices if _holds(packing, steps))
         largest = int(np.abs(steps).reshape(len(steps), -1).sum(axis=1, dtype=np.int64).max()) * MAX_STEP
         return next(fitting, None) if largest <= MAX_TOTAL else None
@@ -171,8 +175,8 @@ class _Rewriter:
                     node.formula = node.formula.substitute(value.read(), self.restored[value])
 
 
-def integer_products(graph: Graph, cpu: Cpu) -> None:
-    rewriter = _Rewriter(graph, cpu)
+def integer_products(graph: Graph, cpu: Cpu, winograd: bool) -> None:
+    rewriter = _Rewriter(graph, cpu, winograd)
     for node in graph.nodes:
         rewriter.rewrite(node)
     rewriter.finish()

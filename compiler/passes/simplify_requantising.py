@@ -1,9 +1,10 @@
 """Shortens the formulas that quantise a value and dequantise it again, which can cost more than an integer product.
 
     float(int8(clip(round(x) + zero, low, high))) - zero    ->    clip(round(x), low - zero, high - zero)
+    clip(round(relu(x)), low, high)                         ->    clip(round(x), max(low, 0), high)
     (total * units + bias) / scale                          ->    total * (units / scale) + bias / scale
 
-The second rule rounds differently, as every library's integer kernels do, so only integer products get it.
+The last rule rounds differently, as every library's integer kernels do, so only integer products get it.
 """
 
 from __future__ import annotations
@@ -27,8 +28,18 @@ def _clipped(x: Formula) -> tuple[Formula, float, float, float] | None:
     if steps.op == "add" and steps.args[1].op == "const":
         steps, offset = steps.args[0], steps.args[1].value
     numbers = (offset, inner.args[1].value, x.args[1].value)
-    whole = all(abs(number) < 2**16 and number % 1 == 0 for number in numbers)
-    return (steps, *numbers) if steps.op == "round" and whole else None
+    whole = all(abs(number) < 2**16 and number % 1 == 0 for number in numbers) and numbers[1] <= numbers[2]
+    return (steps, *numbers) if steps.op == "round" and x.dtype == "float32" and whole else None
+
+
+def _clip(steps: Formula, offset: float, low: float, high: float) -> Formula:
+    """The reverse of `_clipped`. An activation's own bounds, as of ReLU6, are taken into these."""
+    while (x := steps.args[0]).op in ("maximum", "minimum") and x.args[1].op == "const":
+        if np.isnan(bound := float(np.clip(np.float32(x.args[1].value).round() + offset, low, high))):
+            break
+        low, high = (bound, high) if x.op == "maximum" else (low, bound)
+        steps = f.apply("round", x.args[0])
+    return f.apply("minimum", f.apply("maximum", steps + offset if offset else steps, low), high)
 
 
 def is_exact_cast(x: Formula) -> bool:
@@ -44,9 +55,8 @@ def _exactly(part: Formula) -> Formula:
     if part.op in ("add", "subtract") and part.args[1].op == "const" and (clip := _clipped(part.args[0])):
         shift = part.args[1].value * (1 if part.op == "add" else -1)
         if shift % 1 == 0 and abs(shift) < 2**16:
-            steps, offset, low, high = clip[0], *(number + shift for number in clip[1:])
-            return f.apply("minimum", f.apply("maximum", steps + offset if offset else steps, low), high)
-    return part
+            return _clip(clip[0], *(number + shift for number in clip[1:]))
+    return _clip(*clip) if (clip := _clipped(part)) else part
 
 
 def _times(x: Formula, factor: float) -> Formula | None:
@@ -75,6 +85,6 @@ def simplify_requantising(graph: Graph) -> None:
             continue
         node.formula = node.formula.rewrite(_exactly)
         if isinstance(node.op, ops.Conv | ops.MatMul) and node.op.packing and node.op.packing.total == "int32":
-            node.formula = node.formula.rewrite(_nearly)
+            node.formula = node.formula.rewrite(_nearly).rewrite(_exactly)
             if is_exact_cast(node.formula):  # the store converts it, and needs no check of its range
                 node.formula = node.formula.args[0]
