@@ -68,6 +68,8 @@ benchmark: $(VENV)/.benchmarks
 	$(BIN)/python benchmarks/forests.py
 	$(BIN)/python benchmarks/compile_cost.py
 	$(BIN)/python benchmarks/repeated_job.py
+	$(BIN)/python benchmarks/predict.py
+	$(BIN)/python benchmarks/serve.py
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: set PYTHON.")'
