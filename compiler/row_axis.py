@@ -20,7 +20,6 @@ from compiler.runtime.neo_runtime import Model, ModelError, element_errors, unpa
 Arrays = list[np.ndarray]
 Spec = Mapping[str, Any]
 
-_ROW_WISE_FRAMEWORKS = ("XGBOOST", "LIGHTGBM", "SKLEARN")  # no step that we convert looks at another row
 _ROUNDING = 1e-3  # another batch size may take another kernel, which adds in another order
 _FEW_ROWS, _MANY_ROWS, _SMALL_ROW = 4, 16, 256
 _GUESSED_SIZES = (8, 64)  # for free dimensions, where the artifact stores no inputs
@@ -42,12 +41,16 @@ def find_row_axis(model: Model, artifact: Path) -> RowAxis | None:
     inputs, outputs = (model.metadata["Model"][kind] for kind in ("Inputs", "Outputs"))
     if (axis := _declared_axis(inputs, outputs)) is None:
         return None
-    if axis.size == 1 or model.metadata.get("Compilation", {}).get("Framework") in _ROW_WISE_FRAMEWORKS:
+    if axis.size == 1 or is_tabular(model):  # no tabular step that we convert looks at another row
         return axis
     for rows in example_rows(model, artifact):
         with suppress(ModelError), np.errstate(all="ignore"):
             return axis if _independent(model, rows, axis) else None
     return None
+
+
+def is_tabular(model: Model) -> bool:
+    return model.metadata.get("Compilation", {}).get("Framework") in ("XGBOOST", "LIGHTGBM", "SKLEARN")
 
 
 def dimensions(spec: Spec) -> list[int | str]:

@@ -1,5 +1,68 @@
 """The commands that run artifacts over tables."""
 
+from __future__ import annotations
+
+import codecs
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
 import click
 
-COMMANDS: tuple[click.Command, ...] = ()
+from compiler.commands.options import PATH, reports_failure
+
+
+def _read_maps(_: click.Context, __: click.Parameter, values: Sequence[str]) -> dict[str, str]:
+    maps = {name: columns for name, _, columns in (value.partition("=") for value in values)}
+    if len(maps) < len(values) or not all(maps.values()):
+        raise click.BadParameter("give INPUT=COLUMN or INPUT=A,B,C, once for an input.")
+    return maps
+
+
+def _read_encoding(_: click.Context, __: click.Parameter, value: str | None) -> str | None:
+    try:
+        return (value and "a".encode(value) and codecs.lookup(value).name) or None
+    except LookupError:
+        raise click.BadParameter(f"{value!r} is not a known text encoding.") from None
+
+
+def _read_folder(_: click.Context, __: click.Parameter, value: str) -> Path:
+    if "://" in value or not value:
+        raise click.BadParameter("give a local folder.")
+    return Path(value)
+
+
+@click.command()
+@click.argument("artifact", type=PATH)
+@click.argument("inputs", type=PATH, nargs=-1, required=True, metavar="INPUT...")
+@click.option(
+    "-o", "--output-dir", "output", required=True, callback=_read_folder, metavar="DIR", help="A new or empty folder."
+)
+@click.option("--keep", multiple=True, metavar="COLUMN", help="Carry this column into the result. May be repeated.")
+@click.option(
+    "--map",
+    "maps",
+    multiple=True,
+    callback=_read_maps,
+    metavar="NAME=COLUMNS",
+    help="Feed the model's input NAME from A,B,C, or from length(A) or mask(A). May be repeated.",
+)
+@click.option("--decimal", type=click.Choice((".", ",")), help="The decimal mark in CSV. By default, detected.")
+@click.option("--encoding", callback=_read_encoding, metavar="NAME", help="Of CSV that is not Unicode, such as cp1251.")
+@click.option("--workers", type=click.IntRange(1, 4096), metavar="N", help="Shards at once. By default, one a core.")
+@click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster, such as tcp://host:8786.")
+@reports_failure
+def predict(keep: Sequence[str], workers: int | None, scheduler: str | None, **options: Any) -> None:
+    """Run an artifact over Parquet and CSV tables.
+
+    Each INPUT is a file or a folder. DIR gets Parquet, with a row for each input row, in order. If a run is
+    interrupted, the same command resumes it.
+    """
+    from compiler.predict import run
+    from compiler.predict.plan import Request
+
+    run.predict(Request(keep=list(dict.fromkeys(keep)), **options), workers, scheduler)
+    click.echo(options["output"])
+
+
+COMMANDS = (predict,)

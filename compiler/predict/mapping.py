@@ -1,0 +1,207 @@
+"""Decides which columns feed each of the model's inputs."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum
+from typing import Any
+
+import numpy as np
+
+from compiler.errors import InputError
+from compiler.predict.names import Names, fold, show_names
+from compiler.predict.numbers import holds_numbers
+from compiler.predict.tables import TableReader
+from compiler.predict.tensors import is_list, leaf_type
+from compiler.row_axis import dimensions
+from compiler.signature import show_shape
+
+_DERIVED = re.compile(r"(length|mask)\((.+)\)")
+_LENGTH_NAME = re.compile(r"(?:(.+)_)?(?:len|lens|length|lengths)")
+_MASK_NAME = re.compile(r"(?:(.+)_)?masks?")
+_USUAL_MASKS = (None, "attention", "attn", "input")  # a "padding_mask" is often the other way round
+_NUMBERED = re.compile(r"(\D*)(\d+)")
+_FRAME_INDEX = re.compile(r"|__index_level_\d+__|Unnamed: \d+")
+
+
+class Kind(Enum):
+    CELLS = "cells"  # a column for each element
+    LIST = "list"
+    LENGTH = "length"
+    MASK = "mask"
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int | str, ...]  # of one row
+    features: tuple[str, ...]
+
+    @staticmethod
+    def of(spec: Mapping[str, Any]) -> Input:
+        shape, features = tuple(dimensions(spec)[1:]), tuple(spec.get("feature_names", ()))
+        return Input(spec["name"], np.dtype(spec["dtype"]), shape, features)
+
+    @property
+    def width(self) -> int | None:
+        return None if any(isinstance(n, str) for n in self.shape) else math.prod(map(int, self.shape))
+
+    def takes(self, count: int) -> bool:
+        """A config may have given a model with feature names more columns, which it ignores."""
+        if self.width is None:
+            return len(self.shape) == 1 and count > 0
+        return count == self.width or 0 < count == len(self.features)
+
+
+@dataclass(frozen=True)
+class Feed:
+    input: Input
+    kind: Kind
+    columns: tuple[str, ...] = ()
+    source: str = ""  # the input that a length or a mask describes
+
+    def __str__(self) -> str:
+        if self.source:
+            return f"Input {self.input.name!r} takes the {self.kind.value} of {self.source!r}"
+        padded = f", padded to {show_shape(self.input.shape)}" if self.kind is Kind.LIST and self.input.width else ""
+        return f"Input {self.input.name!r} takes {show_names(self.columns)}{padded}"
+
+
+def expected_names(inputs: Sequence[Input], maps: Mapping[str, str], keep: Sequence[str]) -> set[str]:
+    mapped = (name for text in maps.values() for name in (text, *text.split(",")))
+    return set(map(fold, [*keep, *mapped, *(name for it in inputs for name in (it.name, *it.features))]))
+
+
+def _from_columns(target: Input, columns: Sequence[str], table: TableReader) -> Feed:
+    types = [table.schema.field(name).type for name in columns]
+    listed = len(columns) == 1 and (is_list(types[0]) or (table.untyped and target.width != 1))
+    for name, kind in zip(columns, types, strict=True):
+        if not holds_numbers(leaf_type(kind)[0] if listed else kind):
+            raise InputError(f"Column {name!r} of {table.name} holds {kind}, but input {target.name!r} takes numbers.")
+    if listed:
+        depth = leaf_type(types[0])[1]
+        if (depth > 1 and depth != len(target.shape)) or (len(target.shape) > 1 and depth <= 1 and not target.width):
+            raise InputError(
+                f"Column {columns[0]!r} of {table.name} holds {types[0]}, but a row of input {target.name!r} has the "
+                f"shape {show_shape(target.shape)}. Nest the lists once for each dimension."
+            )
+    elif not target.takes(len(columns)):
+        raise InputError(
+            f"A row of input {target.name!r} has the shape {show_shape(target.shape)}, which the scalar "
+            f"{'column' if len(columns) == 1 else 'columns'} {show_names(columns)} of {table.name} cannot fill."
+        )
+    return Feed(target, Kind.LIST if listed else Kind.CELLS, tuple(columns))
+
+
+def _named_columns(target: Input, names: Names, mapped: str | None) -> list[str] | None:
+    purpose = f"for input {target.name!r}"
+    if mapped is not None:
+        return names.find([mapped] if mapped in names else mapped.split(","), purpose)
+    found = sum(name in names for name in target.features)
+    if target.name in names and (not found or found < len(target.features)):
+        return names.find([target.name], purpose)
+    made_up = all(name in (f"Column_{i}", f"f{i}") for i, name in enumerate(target.features))  # by the library
+    return names.find(target.features, purpose) if found or not made_up else None
+
+
+def _derived_by_name(target: Input, lists: Sequence[Input]) -> Feed | None:
+    name = fold(re.sub(r"(?<=[a-z])(?=[A-Z])|:\d+$", "_", target.name)).strip("_")
+    if (match := _LENGTH_NAME.fullmatch(name)) and target.width == 1:
+        kind, fitting = Kind.LENGTH, list(lists)
+    elif match := _MASK_NAME.fullmatch(name):
+        kind, fitting = Kind.MASK, [it for it in lists if _masks(target, it)]
+    else:
+        return None
+    named = [it for it in fitting if match[1] and f"{fold(it.name)}_".startswith(f"{match[1]}_")]
+    if not named and kind is Kind.MASK and match[1] not in _USUAL_MASKS:
+        return None
+    # Lists of one shape, such as token ids and token types, are taken to be steps of one sequence.
+    sources = named or fitting
+    return Feed(target, kind, source=sources[0].name) if len({it.shape[0] for it in sources}) == 1 else None
+
+
+def _masks(mask: Input, source: Input) -> bool:
+    steps = mask.shape[:1]
+    same = steps == source.shape[:1] or all(isinstance(n, str) for n in (*steps, source.shape[0]))
+    return bool(steps) and same and all(n == 1 for n in mask.shape[1:])
+
+
+def _derived_by_option(target: Input, text: str, lists: Sequence[Feed]) -> Feed:
+    word, _, name = text[:-1].partition("(")
+    source = next((it.input for it in lists if fold(name) in map(fold, (it.input.name, *it.columns))), None)
+    if source is None:
+        raise InputError(f"--map {target.name}={text}: no input takes a list column {name!r}.")
+    if not (target.width == 1 if word == "length" else _masks(target, source)):
+        raise InputError(f"--map {target.name}={text}: a row of that input has the shape {show_shape(target.shape)}.")
+    return Feed(target, Kind(word), source=source.name)
+
+
+def _by_position(target: Input, spare: list[str], table: TableReader) -> list[str]:
+    advice = f"Give --keep for the columns that are not features, or name the features: --map {target.name}=A,B,..."
+    listed = len(spare) == 1 and is_list(table.schema.field(spare[0]).type)
+    if not listed and not (target.takes(len(spare)) and target.width):
+        raise InputError(
+            f"{table.name} has no column {target.name!r}, and the model has no feature names. A row of that input has "
+            f"the shape {show_shape(target.shape)}, but {len(spare)} columns are left: {show_names(spare)}. {advice}"
+        )
+    numbered = [match for name in spare if (match := _NUMBERED.fullmatch(fold(name)))]
+    order = [int(match[2]) for match in numbered]
+    if len(numbered) < len(spare) or len({match[1] for match in numbered}) > 1 or order == sorted(order):
+        return spare
+    if numbered[0][1] == "f" and sorted(order) == list(range(len(spare))):  # XGBoost's own names for them
+        return [name for _, name in sorted(zip(order, spare, strict=True))]
+    raise InputError(
+        f"The model has no feature names, and the numbered columns of {table.name} are out of order: "
+        f"{show_names(spare)}. Give their order with --map {target.name}=A,B,..."
+    )
+
+
+def choose_feeds(
+    inputs: Sequence[Input], maps: Mapping[str, str], keep: Sequence[str], table: TableReader
+) -> list[Feed]:
+    """From the first table. The others follow it by name, so their columns may come in any order."""
+    names, feeds = Names(table.name, table.schema.names), {}
+    derived = {name: text for name, text in maps.items() if _DERIVED.fullmatch(text) and text not in names}
+    for target in (it for it in inputs if it.name not in derived):
+        if columns := _named_columns(target, names, maps.get(target.name)):
+            feeds[target.name] = _from_columns(target, columns, table)
+
+    def unfed() -> Iterator[Input]:
+        return (it for it in inputs if it.name not in feeds and it.name not in derived)
+
+    plain = [it for it in unfed() if not (_LENGTH_NAME.fullmatch(fold(it.name)) or "mask" in fold(it.name))]
+    if len(plain := plain if len(inputs) > 1 else list(unfed())) == 1:
+        taken = {*names.find(keep, "for --keep"), *(name for feed in feeds.values() for name in feed.columns)}
+        spare = [name for name in names.columns if name not in taken and not _FRAME_INDEX.fullmatch(name)]
+        spare = _by_position(plain[0], names.find(spare, ""), table)
+        feeds[plain[0].name] = _from_columns(plain[0], spare, table)
+
+    lists = [feed for feed in feeds.values() if feed.kind is Kind.LIST and feed.input.shape]
+    for target in (it for it in inputs if it.name not in feeds):
+        if target.name in derived:
+            feeds[target.name] = _derived_by_option(target, derived[target.name], lists)
+        elif feed := _derived_by_name(target, [it.input for it in lists]):
+            feeds[target.name] = feed
+        else:
+            raise InputError(
+                f"{table.name} has no column for input {target.name!r}; it has {show_names(names.columns)}. "
+                f"Choose with --map {target.name}=COLUMN, or length(COLUMN) or mask(COLUMN) of a list."
+            )
+    return [feeds[it.name] for it in inputs]
+
+
+def feeds_for(table: TableReader, feeds: Sequence[Feed]) -> list[Feed]:
+    """The same feeds, in this table's spelling."""
+    names, found = Names(table.name, table.schema.names), []
+    for feed in feeds:
+        if feed.columns:
+            columns = names.find(feed.columns, f"for input {feed.input.name!r}")
+            if (own := _from_columns(feed.input, columns, table)).kind is not feed.kind and not table.untyped:
+                raise InputError(f"Column {columns[0]!r} holds lists in only one of {table.name} and the first file.")
+            feed = replace(own, kind=feed.kind)
+        found.append(feed)
+    return found

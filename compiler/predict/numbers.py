@@ -1,0 +1,143 @@
+"""Cells to numbers. A cell that could mean two things is refused."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from compiler.predict.tables import RowError
+
+MISSING = ("", "na", "n/a", "nan", "-nan", "null", "none", "<na>", "#n/a", "#na", "\\n")
+UNSURE = "?"  # as a decimal mark: the table may well use commas, but no cell shows it
+_SHOWN_LETTERS = 60
+_OTHER_MARK = {".": ",", ",": "."}
+_EXPONENT = r"(e[+-]?\d+)?"
+_GAP = "[ '\u2019\u00a0\u202f]"
+_ANY_NUMBER = re.compile(
+    rf"[+\-\u2212]?((\d[\d.,]*|[.,]\d+|\d+({_GAP}\d{{3}})+([.,]\d*)?){_EXPONENT}|inf(inity)?)", re.I
+)
+
+
+def is_number(cell: str) -> bool:
+    return bool(_ANY_NUMBER.fullmatch(cell.strip()))
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def first_true(flags: pa.Array) -> int | None:
+    index: int = pc.index(flags, True).as_py()
+    return None if index < 0 else index
+
+
+def _matches(cells: pa.Array, pattern: str) -> pa.Array:
+    return pc.match_substring_regex(cells, f"^({pattern})$")
+
+
+def _either_way(mark: str) -> str:
+    """Such as 1,234: a little over one, or over a thousand."""
+    return rf"[+-]?[1-9]\d{{0,2}}[{mark}]\d{{3}}"
+
+
+def _tidy(cells: pa.Array) -> pa.Array:
+    return pc.replace_substring(pc.utf8_lower(pc.utf8_trim_whitespace(cells)), "\u2212", "-")
+
+
+def shown_decimal(columns: Sequence[pa.Array]) -> str | None:
+    """The decimal mark that most of these cells prove, if any does."""
+    cells, votes = _tidy(pa.chunked_array(columns, pa.string())), {}
+    for mark, other in _OTHER_MARK.items():
+        decimals = _matches(cells, rf"[+-]?(\d[\d{other}]*|\d+({_GAP}\d{{3}})+)?[{mark}]\d+{_EXPONENT}")
+        votes[mark] = pc.sum(pc.and_not(decimals, _matches(cells, _either_way(mark)))).as_py() or 0
+    return max(votes, key=votes.__getitem__) if any(votes.values()) else None
+
+
+def _refuse(cells: pa.Array, flags: pa.Array, problem: str) -> None:
+    if (row := first_true(flags)) is not None:
+        value = cells[row].as_py()
+        cut = isinstance(value, str) and len(value) > _SHOWN_LETTERS
+        raise RowError(row, f"holds {value[:_SHOWN_LETTERS] + '...' if cut else value!r}, {problem}")
+
+
+def _plain(cells: pa.Array, decimal: str, stated: bool) -> pa.Array:
+    """Each number as Arrow parses it, and each missing value as null."""
+    text, mark = _tidy(cells), "," if decimal == "," else "."
+    text = pc.if_else(pc.is_in(text, pa.array(MISSING)), None, text)
+    if not stated:
+        advice = "which could have a decimal mark or a thousands separator. Say which with --decimal . or --decimal ,"
+        _refuse(cells, _matches(text, _either_way(".," if decimal == UNSURE else _OTHER_MARK[mark])), advice)
+    separator = f"([{_OTHER_MARK[mark]}]|{_GAP})"
+    grouped = _matches(text, rf"[+-]?[1-9]\d{{0,2}}({separator}\d{{3}})+([{mark}]\d*)?")
+    if pc.any(grouped).as_py():
+        text = pc.if_else(grouped, pc.replace_substring_regex(text, separator, ""), text)
+    for word, digit in (("true", "1"), ("false", "0")):
+        text = pc.if_else(pc.equal(text, word), digit, text)
+    wrong = pc.invert(_matches(text, rf"[+-]?((\d+[{mark}]?\d*|[{mark}]\d+){_EXPONENT}|inf|infinity)"))
+    if (row := first_true(wrong)) is not None and is_number(cells[row].as_py()):
+        _refuse(cells, wrong, f"which is not a number with the decimal mark {mark!r} that the others have")
+    _refuse(cells, wrong, "which is not a number")
+    return pc.utf8_ltrim(pc.replace_substring(text, ",", "."), "+")
+
+
+def parse(cells: pa.Array, whole: bool, decimal: str, stated: bool) -> pa.Array:
+    """To float64, or with `whole` to integers if all are. `stated` says that the user gave the decimal mark."""
+    cells = cells.cast(pa.string())
+    if not whole and (decimal == "." or (decimal == "," and not pc.any(pc.match_substring(cells, ".")).as_py())):
+        with suppress(pa.ArrowInvalid):  # nearly every batch ends here
+            return (cells if decimal == "." else pc.replace_substring(cells, ",", ".")).cast(pa.float64())
+    text = _plain(cells, decimal, stated)
+    if whole:  # a float64 cannot hold every integer
+        for kind in (pa.int64(), pa.uint64()):
+            with suppress(pa.ArrowInvalid):
+                return pc.replace_substring_regex(text, r"\.0*$", "").cast(kind)
+    return text.cast(pa.float64())
+
+
+def holds_numbers(kind: pa.DataType) -> bool:
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal, pa.types.is_null)
+    return is_text(kind) or any(test(kind) for test in tests)
+
+
+def to_numbers(cells: pa.Array, dtype: np.dtype[Any], decimal: str, stated: bool) -> np.ndarray:
+    """Null becomes NaN. Rounding to a float type is expected; any other change of value is an error."""
+    if pa.types.is_dictionary(cells.type):
+        cells = cells.dictionary_decode()
+    if pa.types.is_decimal(cells.type):  # Arrow's own cast does not round to the nearest float
+        cells, decimal = cells.cast(pa.string()), "."
+    if is_text(cells.type):
+        cells = parse(cells, dtype.kind != "f", decimal, stated)
+    if cells.null_count and dtype.kind != "f":
+        missing = first_true(cells.is_null()) or 0
+        raise RowError(missing, f"is missing a value, which the model's {dtype.name} input cannot express")
+    if not pa.types.is_floating(cells.type) and (cells.null_count or pa.types.is_null(cells.type)):
+        cells = cells.cast(pa.float64(), safe=False)
+    values: np.ndarray = cells.to_numpy(zero_copy_only=False)
+    with np.errstate(all="ignore"):
+        converted = values.astype(dtype, copy=False)
+    if dtype.kind != "f" and converted is not values:
+        _refuse(cells, pa.array(converted != values), f"which the model's {dtype.name} input cannot hold")
+    return converted
+
+
+def lossless_type(cells: pa.Array, decimal: str) -> pa.DataType:
+    """int64 or float64 if that gives back what is written, unlike for 007 or 1.10; otherwise text."""
+    cells = pc.utf8_trim_whitespace(cells).drop_null()
+    if not len(cells := cells.filter(pc.not_equal(cells, ""))):
+        return pa.null()
+    if pc.all(_matches(cells, r"0|-?[1-9]\d*")).as_py():
+        with suppress(pa.ArrowInvalid):
+            largest = max(map(abs, pc.min_max(cells.cast(pa.int64())).as_py().values()))
+            return pa.int32() if largest < 2**31 else pa.int64()
+        return pa.string()
+    mark = "," if decimal == "," else "."
+    shortest = _matches(cells, rf"-?(0|[1-9]\d{{0,14}})([{mark}](0|\d*[1-9]))?([eE][+-]\d\d?)?")
+    digits = pc.utf8_length(pc.replace_substring_regex(cells, r"^[-0.,]+|[.,]|[eE].*", ""))
+    return pa.float64() if pc.all(shortest).as_py() and pc.max(digits).as_py() <= 17 else pa.string()

@@ -1,0 +1,177 @@
+"""Everything that is settled before a row is scored: columns, types, and the row ranges."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from compiler import log
+from compiler.errors import InputError
+from compiler.parallel import side_by_side
+from compiler.predict.inputs import list_files, open_table
+from compiler.predict.kept import common_type
+from compiler.predict.mapping import Feed, Input, Kind, choose_feeds, expected_names, feeds_for
+from compiler.predict.names import Names, show_names
+from compiler.predict.scorer import Scorer
+from compiler.predict.source import Source
+from compiler.predict.tables import TableReader, with_retries
+from compiler.row_axis import find_row_axis, is_tabular
+from compiler.runtime import Model
+
+_BATCH_BYTES = 16 << 20
+_MAX_BATCH_ROWS = 1 << 14
+_PARTS = 64  # a part is what a killed run loses, and a step of the progress shown
+_MAX_PART_BATCHES = 16
+_MAX_PARTS = 10_000
+
+
+@dataclass(frozen=True)
+class Request:
+    artifact: Path
+    inputs: Sequence[Path]
+    output: Path
+    keep: Sequence[str]
+    maps: Mapping[str, str]
+    decimal: str | None
+    encoding: str | None
+
+
+@dataclass(frozen=True)
+class Plan:
+    """None of it depends on the number of workers, so neither do the answers, nor can a resumed run's."""
+
+    job: str  # a digest of all that decides the result
+    artifact: Path
+    metadata: Mapping[str, Any]
+    sources: Sequence[Source]
+    scorer: Scorer
+    schema: pa.Schema
+    rows: int
+    batch_rows: int
+    part_rows: int
+
+    @property
+    def parts(self) -> range:
+        return range(_ceil(self.rows, self.part_rows))
+
+    def rows_of(self, part: int) -> range:
+        return range(part * self.part_rows, min((part + 1) * self.part_rows, self.rows))
+
+
+@dataclass(frozen=True)
+class _Scanned:
+    table: TableReader
+    feeds: Sequence[Feed]
+    kept: Sequence[str]
+    types: Sequence[pa.DataType]
+
+
+def _ceil(count: int, step: int) -> int:
+    return -(-count // step)
+
+
+class _Tables:
+    """Opens and scans the request's files."""
+
+    def __init__(self, request: Request, inputs: Sequence[Input]) -> None:
+        self.request, self.inputs = request, inputs
+        self.expected = expected_names(inputs, request.maps, request.keep)
+        self.feeds: list[Feed] = []
+
+    def scan(self, path: Path, even_if_empty: bool = False) -> _Scanned | None:
+        """The first table that gets this far chooses the feeds."""
+        if self.request.encoding:
+            return self._scan_as(path, self.request.encoding, even_if_empty)
+        feeds = self.feeds
+        try:
+            return self._scan(path, None, even_if_empty)
+        except UnicodeError:
+            self.feeds = feeds or []
+            scanned = self._scan_as(path, "cp1252", even_if_empty)
+            log.say(f"{path} is not UTF-8, so it is read as Windows-1252. Give --encoding for another.", "warning")
+            return scanned
+
+    def _scan_as(self, path: Path, encoding: str, even_if_empty: bool) -> _Scanned | None:
+        try:
+            return self._scan(path, encoding, even_if_empty)
+        except UnicodeError as error:
+            tried = self.request.encoding or "UTF-8 or Windows-1252"
+            raise InputError(f"{path} is not text in {tried}. Give its encoding with --encoding.") from error
+
+    def _scan(self, path: Path, encoding: str | None, even_if_empty: bool) -> _Scanned | None:
+        table = open_table(path, self.expected, encoding, self.request.decimal)
+        if not len(table.schema) or (not even_if_empty and with_retries(table.name, table.is_empty)):
+            return None
+        self.feeds = self.feeds or choose_feeds(self.inputs, self.request.maps, self.request.keep, table)
+        feeds = feeds_for(table, self.feeds)
+        kept = Names(table.name, table.schema.names).find(self.request.keep, "for --keep")
+        types = with_retries(table.name, partial(table.scan, [name for it in feeds for name in it.columns], kept))
+        return _Scanned(table, feeds, kept, [types[name] for name in kept])
+
+    def scan_all(self, threads: int) -> list[_Scanned]:
+        """Files without rows count only where all are so."""
+        files = list_files(self.request.inputs, self.request.output)
+        for even_if_empty in (False, True):
+            for index, path in enumerate(files):
+                if first := self.scan(path, even_if_empty):
+                    return [first, *filter(None, side_by_side(self.scan, files[index + 1 :], threads))]
+        return []
+
+
+def _kept_fields(keep: Sequence[str], scanned: Sequence[_Scanned], outputs: Sequence[str]) -> list[pa.Field]:
+    fields = []
+    for i, name in enumerate(keep):
+        is_feature = all(any(it.kept[i] in f.columns for f in it.feeds if f.kind is Kind.CELLS) for it in scanned)
+        kind, title = common_type(name, {it.table: it.types[i] for it in scanned}, is_feature), name
+        while title in outputs or (title != name and title in keep):
+            title = f"input_{title}"
+        if title != name:
+            log.say(f"The model has an output {name!r}, so the kept column is named {title!r}.", "warning")
+        fields.append(pa.field(title, kind))
+    return fields
+
+
+def _sizes(rows: int, row_bytes: int, call_rows: int) -> tuple[int, int]:
+    """The rows of a batch and of a part. Each is a whole number of calls, so that only the last call is short."""
+    calls = max(min(_BATCH_BYTES // max(row_bytes, 1), _MAX_BATCH_ROWS, _ceil(rows, _PARTS)) // call_rows, 1)
+    batch = calls * call_rows
+    batches = max(min(rows // (_PARTS * batch), _MAX_PART_BATCHES), _ceil(rows, _MAX_PARTS * batch), 1)
+    return batch, batches * batch
+
+
+def make_plan(request: Request, model: Model) -> Plan:
+    signature = model.metadata["Model"]
+    inputs = [Input.of(spec) for spec in signature["Inputs"]]
+    if not inputs:
+        raise InputError("The model has no inputs to feed from a table.")
+    if unknown := [name for name in request.maps if name not in model.input_names]:
+        raise InputError(f"--map names {show_names(unknown)}, but the inputs are {show_names(model.input_names)}.")
+    axis = find_row_axis(model, request.artifact)
+    Scorer(signature, axis, [])  # it refuses an unsuitable model before any table is read
+    scanned = (tables := _Tables(request, inputs)).scan_all(model.threads)
+    for note in (note for it in scanned for note in it.table.notes):
+        log.say(note, "warning")
+    for feed in tables.feeds:
+        log.say(str(feed))
+    if axis is None:
+        log.say("The model does not answer each row of a batch on its own, so it runs one row at a time.", "warning")
+
+    scorer = Scorer(signature, axis, tables.feeds)
+    kept = _kept_fields(request.keep, scanned, model.output_names)
+    types, stated, may_pad = [it.type for it in kept], bool(request.decimal), not is_tabular(model)
+    sources = [Source(it.table, it.feeds, it.kept, types, stated, may_pad) for it in scanned if it.table.rows]
+    rows, sizes = sum(source.table.rows for source in sources), (1, 1)
+    if rows:
+        sizes = _sizes(rows, scorer.row_bytes() + max(it.table.row_bytes for it in sources), scorer.call_rows())
+    versions = [with_retries(it.table.name, it.table.version) for it in scanned]
+    facts = json.dumps([model.metadata, versions, request.keep, request.maps], sort_keys=True)
+    schema = pa.schema([*kept, *(output.field for output in scorer.outputs)])
+    job = hashlib.sha256(facts.encode()).hexdigest()
+    return Plan(job, request.artifact.resolve(), model.metadata, sources, scorer, schema, rows, *sizes)

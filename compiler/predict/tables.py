@@ -1,0 +1,137 @@
+"""The two interfaces that a kind of storage implements, and reading that outlasts a passing failure."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import random
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Protocol, TypeVar
+
+import pyarrow as pa
+
+from compiler.errors import InputError, first_line
+
+Result = TypeVar("Result")
+
+READ_ATTEMPTS = 6
+FIRST_PAUSE_SECONDS = 0.1  # it doubles with each attempt
+_SAMPLED_BYTES = 1 << 16
+
+
+class RowError(Exception):
+    """A row that cannot be used. Whoever knows where its batch came from turns this into an InputError."""
+
+    def __init__(self, row: int, problem: str) -> None:
+        super().__init__(row, problem)
+        self.row, self.problem = row, problem
+
+
+class TableReader(ABC):
+    """One table. It is pickled for the workers, so it holds nothing open."""
+
+    name: str
+    schema: pa.Schema  # empty if the table has not even a header
+    untyped = False  # every cell arrives as text
+    # These are set by `scan`.
+    rows = 0
+    row_bytes = 0  # in memory, on average
+    seek_rows = 0  # the most rows that a read passes over to reach its start
+    decimal: str | None = None  # the decimal mark of numbers in text, where the table shows which it is
+    notes: Sequence[str] = ()  # what the user should know about how it was read
+
+    @abstractmethod
+    def is_empty(self) -> bool: ...
+
+    @abstractmethod
+    def scan(self, numbers: Sequence[str], kept: Sequence[str]) -> dict[str, pa.DataType]:
+        """Chooses the columns to read, and counts the rows. Returns a type that holds each kept column unharmed."""
+
+    @abstractmethod
+    def read(self, start: int, batch_rows: int) -> Iterator[pa.RecordBatch]:
+        """The rows from `start` on, in batches of about that size. An OSError is taken to be passing."""
+
+    @abstractmethod
+    def check_unchanged(self) -> None:
+        """Raises InputError if the table is not as it was when it was opened."""
+
+    @abstractmethod
+    def version(self) -> object:
+        """JSON that differs for other content."""
+
+    def place(self, row: int) -> str:
+        return f"{self.name}, row {row + 1}"
+
+
+class TableWriter(Protocol):
+    def committed_job(self) -> str | None:
+        """The job whose result is there already, if any."""
+
+    def commit(self, job: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
+        """Readers see all of the rows or none, even if we are killed."""
+
+
+class FileReader(TableReader):
+    def __init__(self, path: Path) -> None:
+        self.name, self.path = str(path), path.resolve()
+        self._stamp = self._read_stamp()
+
+    def _read_stamp(self) -> tuple[int, int]:
+        status = self.path.stat()
+        return status.st_size, status.st_mtime_ns
+
+    def _open(self) -> pa.NativeFile:
+        """Never by name, which pyarrow might take for a URI."""
+        return pa.OSFile(os.fsencode(self.path))
+
+    def check_unchanged(self) -> None:
+        if self._read_stamp() != self._stamp:
+            raise InputError(f"{self.name} changed while it was being read. Run the command again.")
+
+    def version(self) -> object:
+        with self._open() as file:  # some tools give every file the same time
+            ends = file.read_at(_SAMPLED_BYTES, 0) + file.read_at(_SAMPLED_BYTES, max(file.size() - _SAMPLED_BYTES, 0))
+        return [str(self.path), *self._stamp, hashlib.sha256(ends).hexdigest()]
+
+
+def _pause(name: str, failures: int, error: Exception) -> None:
+    if isinstance(error, MemoryError):
+        raise error
+    if not isinstance(error, OSError):
+        raise InputError(f"Cannot read {name}: {first_line(error)}") from error
+    if failures >= READ_ATTEMPTS:
+        reason = os.strerror(error.errno) if error.errno else first_line(error)
+        raise InputError(f"Cannot read {name}, after {failures} attempts: {reason}") from error
+    time.sleep(FIRST_PAUSE_SECONDS * 2 ** (failures - 1) * random.uniform(0.5, 1))
+
+
+def with_retries(name: str, action: Callable[[], Result]) -> Result:
+    failures = 0
+    while True:
+        try:
+            return action()
+        except (OSError, pa.ArrowException) as error:
+            _pause(name, failures := failures + 1, error)
+
+
+def read_rows(table: TableReader, start: int, stop: int, batch_rows: int) -> Iterator[pa.RecordBatch]:
+    """Exactly those rows. After a failure it reads on from the first row that it has not given yet."""
+    failures = 0
+    while start < stop:
+        try:
+            table.check_unchanged()
+            for batch in table.read(start, batch_rows):
+                if batch := batch.slice(0, stop - start):
+                    yield batch
+                    start, failures = start + len(batch), 0
+                if start == stop:
+                    return
+            raise OSError(f"it ends after {start} of its {table.rows} rows")
+        except (OSError, pa.ArrowException) as error:
+            with suppress(OSError):
+                table.check_unchanged()
+            _pause(f"{table.name} from row {start + 1}", failures := failures + 1, error)
