@@ -1,0 +1,1 @@
+"""Puts artifacts behind an endpoint: `serve`, its capture buffer, and the export for Triton."""

@@ -1,0 +1,1 @@
+"""A buffer of recent requests, and the way from it to `--sample-inputs`."""

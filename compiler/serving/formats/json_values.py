@@ -1,0 +1,104 @@
+"""JSON. A reply takes the form of its request."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from compiler.serving.failures import Refusal, bad_input
+from compiler.serving.formats.arrays import Spec, by_name, from_numbers, names_of, only_input
+from compiler.serving.merging import Arrays
+
+BARE, NAMED, INSTANCES, INPUTS = "bare", "named", "instances", "inputs"
+_SPELLED = {None: math.nan, "NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
+_MAX_RANK = 32
+_encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+
+
+def parse(text: str | bytes) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        why = "it is nested too deeply" if isinstance(error, RecursionError) else error
+        raise bad_input(f"The body is not valid JSON: {why!s:.200}.") from None
+
+
+def read(text: str, specs: Sequence[Spec]) -> tuple[str, Arrays]:
+    """The request's form, and an array for each input."""
+    form, content = BARE, parse(text)
+    if isinstance(content, dict):
+        wrapped = set(content) != set(names_of(specs))
+        form = next((key for key in (INSTANCES, INPUTS) if wrapped and key in content), NAMED)
+        content = content if form == NAMED else content[form]
+    if isinstance(content, dict):
+        values = _record(content, specs)
+    elif isinstance(content, list) and content and all(isinstance(row, dict) for row in content):
+        values = [list(column) for column in zip(*(_record(row, specs) for row in content), strict=True)]
+    else:
+        only_input(specs, "a list")
+        values = [content]
+    return form, [_array(spec, value) for spec, value in zip(specs, values, strict=True)]
+
+
+def _record(record: dict[str, Any], specs: Sequence[Spec]) -> list[Any]:
+    """Its keys are the names of the inputs, or of the one input's features, or SageMaker's `features`."""
+    if len(specs) == 1 and list(record) != names_of(specs):
+        if list(record) == ["features"]:
+            return [record["features"]]
+        if (features := specs[0].get("feature_names")) and not record.keys().isdisjoint(features):
+            for name in features:
+                if name not in record or isinstance(record[name], list):
+                    raise bad_input(f"A record must have one number, or null, for the feature {name!r}.")
+            return [[record[name] for name in features]]
+    return by_name(record, specs)
+
+
+def _array(spec: Spec, value: Any) -> np.ndarray:
+    # Given text, numpy would make every element as wide as the longest. So it gets only what may be all numbers.
+    try:
+        plain = np.array(value, object)
+    except ValueError:
+        raise _uneven(spec) from None
+    if plain.ndim > _MAX_RANK:
+        raise _uneven(spec)
+    items = plain.ravel().tolist()
+    if not set(map(type, items)) <= {float, int, bool}:
+        items = [_number(spec, item) for item in items]
+    return from_numbers(spec, items).reshape(plain.shape)
+
+
+def _number(spec: Spec, item: Any) -> Any:
+    if isinstance(item, list):
+        raise _uneven(spec)
+    if isinstance(item, (int, float)):
+        return item
+    if isinstance(item, dict) or item not in _SPELLED:
+        raise bad_input(f"Input {spec['name']!r} has {item!r:.40}, which is not a number.")
+    return _SPELLED[item]
+
+
+def _uneven(spec: Spec) -> Refusal:
+    return bad_input(f"Input {spec['name']!r} is not an array: its lists differ in length or depth.")
+
+
+def as_lists(array: np.ndarray) -> Any:
+    """JSON has no NaN or infinity, so they are spelled as a request may spell them."""
+    if array.dtype.kind != "f" or np.isfinite(array).all():
+        return array.tolist()
+    spelled = array.astype(object)
+    spelled[np.isnan(array)], spelled[array == np.inf], spelled[array == -np.inf] = None, "Infinity", "-Infinity"
+    return spelled.tolist()
+
+
+def write(form: str, names: Sequence[str], outputs: Arrays) -> bytes:
+    values = [as_lists(output) for output in outputs]
+    reply = values[0] if len(values) == 1 and form != NAMED else dict(zip(names, values, strict=True))
+    if form == INSTANCES and len(values) > 1 and len({y.shape[:1] for y in outputs}) == 1 and outputs[0].ndim:
+        reply = [dict(zip(names, row, strict=True)) for row in zip(*values, strict=True)]
+    return _encode(
+        {"predictions": reply} if form == INSTANCES else {"outputs": reply} if form == INPUTS else reply
+    ).encode()

@@ -1,0 +1,113 @@
+"""Chooses the formats of a request and its reply from Content-Type and Accept."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from email.message import Message
+from functools import lru_cache
+
+from compiler.serving.failures import Refusal, bad_input
+from compiler.serving.formats import csv_rows, json_values, libsvm_rows, numpy_files
+from compiler.serving.formats.arrays import fit_all
+from compiler.serving.loading import Loaded
+from compiler.serving.merging import Arrays
+
+JSON, CSV, NPY, NPZ = "application/json", "text/csv", "application/x-npy", "application/x-npz"
+_LIBSVM = ("text/libsvm", "text/x-libsvm")
+_REPLIES = (JSON, CSV, NPY, NPZ)
+GROWTH = 64  # a sparse or compressed body may unfold to this many times the limit on bodies
+
+
+def _parse(header: str) -> Message:
+    message = Message()
+    message["content-type"] = header
+    return message
+
+
+def _kind(header: str) -> str:
+    return header.partition(";")[0].strip().lower()
+
+
+def _choose_reply(accept: str, natural: str) -> str:
+    """The most specific range that matches a format gives its quality. A tie goes to the one named first."""
+    ranges = {}
+    for place, item in enumerate(filter(str.strip, accept.split(","))):
+        try:
+            ranges[_kind(item)] = float(str(_parse(item).get_param("q", "1"))), -place
+        except ValueError:
+            raise bad_input(f"The Accept header has a quality that is not a number: {item!r:.100}.") from None
+
+    def rank(kind: str) -> tuple[float, int]:
+        return next((ranges[key] for key in (kind, kind.split("/")[0] + "/*", "*/*") if key in ranges), (0, 0))
+
+    best = max((natural, *_REPLIES), key=rank)
+    if ranges and not rank(best)[0] > 0:
+        raise Refusal(406, f"Cannot reply in {accept!r:.100}. Accept may be {', '.join(_REPLIES)}.")
+    return best
+
+
+@lru_cache(256)
+def negotiate(content_type: str, accept: str) -> tuple[str, str, str]:
+    """The request's format and character set, and the reply's format."""
+    kind = _kind(content_type) or JSON
+    if kind not in (*_REPLIES, *_LIBSVM):
+        known = ", ".join((*_REPLIES, *_LIBSVM))
+        raise Refusal(415, f"Cannot read the content type {kind!r:.100}. Content-Type may be {known}.")
+    charset = _parse(content_type).get_content_charset() or "utf-8"
+    charset = "utf-8-sig" if charset in ("utf-8", "utf8") else charset
+    return kind, charset, _choose_reply(accept, CSV if kind in _LIBSVM else kind)
+
+
+@dataclass(slots=True)
+class Exchange:
+    """One request's body on its way to arrays, and its outputs on their way back."""
+
+    body: bytes
+    kind: str
+    charset: str
+    reply_kind: str
+    max_body: int
+    line_per_row: bool
+    form: str = json_values.BARE
+    on_answer: Callable[[Loaded, Arrays], None] | None = None  # gets the inputs of a request that succeeded
+    _inputs: Arrays | None = None
+
+    def read(self, model: Loaded) -> Arrays:
+        if not self.body:
+            raise bad_input("The request has no body.")
+        if self.kind == JSON:
+            self.form, values = json_values.read(self._text(), model.inputs)
+        elif self.kind == CSV:
+            values = [csv_rows.read(self._text(), model.inputs)]
+        elif self.kind in _LIBSVM:
+            values = [libsvm_rows.read(self._text(), model.inputs, GROWTH * self.max_body)]
+        else:
+            values = numpy_files.read(self.body, model.inputs, GROWTH * self.max_body)
+        arrays = fit_all(model, values)
+        self._inputs = arrays if self.on_answer else None
+        return arrays
+
+    def write(self, model: Loaded, outputs: Arrays) -> bytes:
+        names = [spec["name"] for spec in model.outputs]
+        if self.reply_kind == JSON:
+            reply = json_values.write(self.form, names, outputs)
+        elif self.reply_kind == CSV:
+            reply = csv_rows.write(outputs, self.line_per_row)
+        elif self.reply_kind == NPY and len(outputs) == 1:
+            reply = numpy_files.write_one(outputs[0])
+        else:
+            self.reply_kind, reply = NPZ, numpy_files.write_several(names, outputs)
+        if self.on_answer and self._inputs is not None:
+            self.on_answer(model, self._inputs)
+        return reply
+
+    def _text(self) -> str:
+        try:
+            return self.body.decode(self.charset)
+        except LookupError:
+            raise Refusal(415, f"The character set {self.charset!r:.40} is not known.") from None
+        except ValueError as error:
+            name = self.charset.removesuffix("-sig").upper()
+            advice = "Send it as UTF-8, or name its encoding, as in Content-Type: text/csv; charset=utf-16."
+            raise bad_input(f"The body is not {name} text (at byte {getattr(error, 'start', 0)}). {advice}") from None

@@ -1,0 +1,94 @@
+"""The process of `neo-compile serve`: its socket, its log, and its end."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import socket
+from types import FrameType
+
+import uvicorn
+import uvloop
+
+from compiler import log
+from compiler.errors import InputError
+from compiler.runtime import ModelError
+from compiler.serving.app import App
+from compiler.serving.folder import Folder
+from compiler.serving.loading import LazyModel, check_runs_here
+from compiler.serving.settings import Settings
+
+DRAIN_SECONDS = 25  # SageMaker and Kubernetes kill 30 s after SIGTERM
+_KEEP_ALIVE_SECONDS = 75  # longer than a load balancer's, which would otherwise send on a closing connection
+_BACKLOG = 2048
+
+
+class _Server(uvicorn.Server):
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        """A drained server has done its job, so it does not raise the signal again. A second one ends the wait."""
+        self.force_exit, self.should_exit = self.should_exit, True
+
+
+class _ToOurLog(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        cause = f" ({record.exc_info[1]!r})" if record.exc_info else ""
+        log.say(record.getMessage().strip() + cause, "error" if record.levelno >= logging.ERROR else "warning")
+
+
+def _check(folder: Folder) -> None:
+    if not folder.root.exists():
+        raise InputError(f"The artifact or folder {folder.root} does not exist.")
+    if folder.is_one_artifact:
+        try:
+            check_runs_here(folder.root)
+        except ModelError as error:
+            raise InputError(str(error)) from error
+    elif not folder.names():
+        log.say(f"{folder.root} holds no artifact yet. Put one there, or load one by POST /models.", "warning")
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        return socket.create_server(address, family=family, backlog=_BACKLOG)
+    except (OSError, UnicodeError) as error:
+        why = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
+        raise InputError(f"Cannot listen on {host} port {port}: {why}.") from error
+
+
+def serve(settings: Settings, host: str, port: int, model_class: type[LazyModel] = LazyModel) -> None:
+    """Returns after SIGTERM or Ctrl-C, once the requests that were accepted have their answers."""
+    _check(folder := Folder(settings.root))
+    for name in ("uvicorn.error", "asyncio"):
+        logger = logging.getLogger(name)
+        logger.handlers, logger.propagate = [_ToOurLog(logging.WARNING)], False
+
+    async def run(listener: socket.socket) -> None:
+        app = App(settings, model_class)
+        config = uvicorn.Config(
+            app,
+            http="httptools",
+            ws="none",
+            lifespan="off",
+            backlog=_BACKLOG,
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=DRAIN_SECONDS,
+        )
+        server = _Server(config)
+        with server.capture_signals():  # from before the address is known until the capture buffer is saved
+            bound, bound_port = listener.getsockname()[:2]
+            url = f"http://{f'[{bound}]' if ':' in bound else bound}:{bound_port}"
+            names = folder.names()
+            what = ", ".join(names) if 0 < len(names) <= 5 else f"{len(names)} models"
+            log.say(f"Serving {what} from {folder.root} at {url}", "success", "serving", url=url)
+            print(url, flush=True)
+            await server.serve([listener])
+            app.close()
+        log.say("Stopped", event="stopped")
+
+    with _listen(host, port) as listener, asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
+        runner.run(run(listener))

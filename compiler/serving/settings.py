@@ -1,0 +1,42 @@
+"""What the operator chose. This module imports little, to keep `--help` quick."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+MAX_BODY_MIB = 6  # SageMaker's own default for a payload
+MAX_QUEUE = 1024
+MAX_BATCH_ROWS = 8192
+CAPTURE_MIB = 256
+
+
+def read_condition(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not key or not equals:
+        raise ValueError(f"{text!r:.40} is not KEY=VALUE")
+    return key, value
+
+
+@dataclass(frozen=True)
+class CaptureSettings:
+    records: int
+    max_bytes: int = CAPTURE_MIB << 20
+    file: Path | None = None
+    rate: float | None = None
+    fraction: float = 1.0
+    conditions: tuple[tuple[str, str], ...] = ()
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Sizes are in bytes."""
+
+    root: Path
+    idle_unload: float | None = None
+    memory_budget: int | None = None
+    max_body: int = MAX_BODY_MIB << 20
+    max_queue: int = MAX_QUEUE
+    max_batch_rows: int = MAX_BATCH_ROWS
+    threads: int | None = None
+    capture: CaptureSettings | None = None
