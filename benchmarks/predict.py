@@ -83,7 +83,8 @@ def race(artifact, rows, rounds, folder):
         f"{statistics.median(seconds for seconds, _ in side):.1f} s | {max(peak for _, peak in side) / 2**20:,.0f} MiB"
         for side in zip(*results, strict=True)
     ]
-    return f"| {rows:,} | {' | '.join(sides)} | **{statistics.median(ratios):.2f}** ({ratios[0]:.2f} to {ratios[-1]:.2f}) |"
+    speed = f"**{statistics.median(ratios):.2f}** ({ratios[0]:.2f} to {ratios[-1]:.2f})"
+    return f"| {rows:,} | {' | '.join(sides)} | {speed} |"
 
 
 def main():

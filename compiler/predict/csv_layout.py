@@ -8,7 +8,7 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from compiler.errors import InputError
 from compiler.predict.names import fold
@@ -17,7 +17,8 @@ from compiler.predict.numbers import MISSING, is_number
 MAX_RECORD_BYTES = 16 << 20
 BLANKS = " \t\u00a0\x1a"  # DOS ends a file with Ctrl-Z
 _SEPARATORS = "\t;|, "  # the earlier wins a tie, since the later are common inside cells
-_SAMPLED_RECORDS = 100
+_SAMPLED_RECORDS, _SAMPLED_CELLS = 100, 200
+_NOT_NAMES = (*MISSING, "true", "false")
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t]*(\r\n|\r|\n)', re.I)
 
 
@@ -39,12 +40,13 @@ class Layout:
     names: list[str]
     has_header: bool
     lines_before_data: int
-    titles: int  # the lines above the header that hold something
+    titles: int = 0  # the lines above the header that hold something
+    spaced: bool = False  # a space follows each separator, and is no part of the cell
 
 
-def records(text: str, separator: str) -> Iterator[Record]:
+def records(text: str, separator: str, spaced: bool) -> Iterator[Record]:
     csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_RECORD_BYTES))
-    reader, line = csv.reader(io.StringIO(text, newline=""), delimiter=separator), 0
+    reader, line = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=spaced), 0
     for cells in reader:
         yield Record(cells, line, reader.line_num)
         line = reader.line_num
@@ -54,42 +56,41 @@ class _Reading:
     """The first lines, as one separator splits them."""
 
     def __init__(self, text: str, separator: str, expected: Collection[str]) -> None:
-        self.separator, self.expected = separator, expected
-        filled = (record for record in records(text, separator) if record.width)
+        self.text, self.separator, self.expected = text, separator, expected
+        filled = (record for record in records(text, separator, separator != " ") if record.width)
         self.records = list(itertools.islice(filled, _SAMPLED_RECORDS))
-        self.headers = [record for record in self.records if self._may_be_header(record)]
-        cells = [cell for record in self.records for cell in record.cells[: min(record.width, 200)]]
+        cells = [cell for record in self.records for cell in record.cells[: min(record.width, _SAMPLED_CELLS)]]
         self.share_of_numbers = sum(map(is_number, cells)) / max(len(cells), 1)
-        self.splits = any(len(record.cells) > 1 for record in self.records)
+        with_numbers = [record for record in self.records if any(map(is_number, record.cells))]
+        widths = Counter(record.width for record in with_numbers or self.records)
+        self.width = max(widths, key=lambda width: (widths[width], width), default=0)  # that of most rows
+        self.headers = []
+        for record in self.records:
+            self.headers += [record] if self._may_be_header(record) else []
+            if record.width >= self.width and _is_data(record):  # or the rows above a header would be lost
+                break
         self.most_known = max(map(self._known, self.headers), default=0)
 
     def _known(self, record: Record) -> int:
-        return sum(fold(cell) in self.expected for cell in record.cells)
+        """How many of the names that we look for it has. One in a short line is only a word of a title."""
+        count = len(set(map(fold, record.cells)).intersection(self.expected))
+        return count if count > 1 or record.width >= self.width else 0
 
     def _may_be_header(self, record: Record) -> bool:
-        """Its only numbers are names that we look for, or the 0, 1, 2 of an unnamed data frame."""
+        """It has no numbers, or the 0, 1, 2 of an unnamed data frame, or else enough of the names we look for."""
         numbers = [cell.strip() for cell in record.cells if is_number(cell)]
-        if len(numbers) > 1 and numbers == list(map(str, range(len(numbers)))):
-            return record is self.records[0] or all(number in self.expected for number in numbers)
+        if not numbers:
+            return not _is_data(record)
         known = self._known(record)
-        if record is self.records[0] and known > sum(number in self.expected for number in numbers):
-            return len(numbers) < len(record.cells) and (known > 1 or record.width >= self._usual_width())
-        named = any(cell.strip().lower() not in (*MISSING, "true", "false") for cell in record.cells)
-        return named and (not numbers or known >= max(len(numbers), len(self.expected) // 2, 2))
-
-    def _usual_width(self) -> int:
-        with_numbers = [record for record in self.records if any(map(is_number, record.cells))] or self.records
-        counts = Counter(record.width for record in with_numbers)
-        return max(counts, key=lambda width: (counts[width], width))
+        if record is self.records[0] and known > len(set(numbers).intersection(self.expected)):
+            return True
+        return known >= max(len(numbers), 2) or (len(numbers) > 1 and numbers == list(map(str, range(len(numbers)))))
 
     def header(self, name: str) -> Record | None:
         if self.most_known:
             return max(self.headers, key=lambda record: (self._known(record), record.width))
-        width = self._usual_width()
-        first = next(record for record in self.records if record.width >= width or record not in self.headers[:50])
-        if first.width < width and not _is_data(first):  # a title such as "Rows:,100"
-            first = next(record for record in self.records if record.width >= width)
-        if first in self.headers:
+        first = next(record for record in self.records if record.width >= self.width)
+        if first in self.headers and not any(map(_is_data, self.records[: self.records.index(first)])):
             return first
         if _is_data(self.records[0]):
             return None
@@ -101,25 +102,27 @@ class _Reading:
     def layout(self, name: str) -> Layout:
         if header := self.header(name):
             names = [cell.strip(BLANKS) for cell in header.cells[: header.width]]
-            return Layout(self.separator, names, True, header.end, self.records.index(header))
+            typed = next(it for it in records(self.text, self.separator, False) if it.end > header.line)
+            spaced = len(names) > 1 and all(cell.startswith(" ") for cell in typed.cells[1 : len(names)])
+            return Layout(self.separator, names, True, header.end, self.records.index(header), spaced)
         width = max(max(record.width for record in self.records), 1)
-        return Layout(self.separator, [str(i + 1) for i in range(width)], False, 0, 0)
+        return Layout(self.separator, [str(i + 1) for i in range(width)], False, 0)
 
 
 def _is_data(record: Record) -> bool:
-    return all(is_number(cell) or cell.strip().lower() in (*MISSING, "true", "false") for cell in record.cells)
+    return all(is_number(cell) or cell.strip().lower() in _NOT_NAMES for cell in record.cells)
 
 
-def find_layout(name: str, text: str, expected: Collection[str]) -> Layout | None:
-    """`expected` holds the folded names that the header is likely to have. None for a file with nothing in it."""
+def find_layout(name: str, text: str, expected: Collection[str]) -> Layout:
+    """`expected` holds the folded names that the header is likely to have. A file with nothing in it has no names."""
     separators = _SEPARATORS
     if stated := _SEPARATOR_LINE.match(text):
         separators, text = stated[1], "\n" + text[stated.end() :]
     readings = [_Reading(text, separator, expected) for separator in separators]
     if any(not reading.records for reading in readings):
-        return None
-    best = max(readings, key=lambda it: (it.most_known, it.share_of_numbers, it.splits and it.separator != " "))
+        return Layout(",", [], True, 0)
+    if any(it.width > 1 and it.separator != " " for it in readings):  # then spaces split only titles and text
+        readings = [it for it in readings if it.separator != " " and (it.width > 1 or it.share_of_numbers > 0.2)]
+    best = max(readings, key=lambda it: (it.most_known, it.share_of_numbers, it.width > 1))
     layout = best.layout(name)
-    if stated and not layout.has_header:
-        return Layout(layout.separator, layout.names, False, 1, 0)
-    return layout
+    return replace(layout, lines_before_data=1) if stated and not layout.has_header else layout

@@ -30,6 +30,8 @@ def common_type(name: str, types: Mapping[TableReader, pa.DataType], is_feature:
     typed = list(dict.fromkeys(kind for table, kind in types.items() if not table.untyped and kind != pa.null()))
     text = widest_type([kind for table, kind in types.items() if table.untyped])
     text = pa.float64() if is_feature and text == pa.string() else text
+    if not typed and types and not any(table.untyped for table in types):
+        return pa.null()
     if not typed:
         return {pa.null(): pa.string(), pa.int32(): pa.int64()}.get(text, text)
     if len(typed) == 1 and (text == pa.null() or is_text(_decoded(typed[0]))):

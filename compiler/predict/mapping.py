@@ -10,6 +10,7 @@ from enum import Enum
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from compiler.errors import InputError
 from compiler.predict.names import Names, fold, show_names
@@ -22,7 +23,10 @@ from compiler.signature import show_shape
 _DERIVED = re.compile(r"(length|mask)\((.+)\)")
 _LENGTH_NAME = re.compile(r"(?:(.+)_)?(?:len|lens|length|lengths)")
 _MASK_NAME = re.compile(r"(?:(.+)_)?masks?")
-_USUAL_MASKS = (None, "attention", "attn", "input")  # a "padding_mask" is often the other way round
+_USUAL_PREFIXES = {  # a "padding_mask" is often the other way round, and a "petal_length" is a feature
+    "length": (None, "seq", "sequence", "input", "src", "valid"),
+    "mask": (None, "attention", "attn", "input"),
+}
 _NUMBERED = re.compile(r"(\D*)(\d+)")
 _FRAME_INDEX = re.compile(r"|__index_level_\d+__|Unnamed: \d+")
 
@@ -84,6 +88,13 @@ def _from_columns(target: Input, columns: Sequence[str], table: TableReader) -> 
             raise InputError(f"Column {name!r} of {table.name} holds {kind}, but input {target.name!r} takes numbers.")
     if listed:
         depth = leaf_type(types[0])[1]
+        if isinstance(tensor := types[0], pa.FixedShapeTensorType):  # it is stored flat
+            plain = tensor.permutation is None or list(tensor.permutation) == sorted(tensor.permutation)
+            if not plain or (len(tensor.shape) > 1 and len(target.shape) > 1 and tuple(tensor.shape) != target.shape):
+                raise InputError(
+                    f"Column {columns[0]!r} of {table.name} holds {tensor}, but input {target.name!r} takes rows of "
+                    f"the shape {show_shape(target.shape)}, with no permutation."
+                )
         if (depth > 1 and depth != len(target.shape)) or (len(target.shape) > 1 and depth <= 1 and not target.width):
             raise InputError(
                 f"Column {columns[0]!r} of {table.name} holds {types[0]}, but a row of input {target.name!r} has the "
@@ -117,7 +128,7 @@ def _derived_by_name(target: Input, lists: Sequence[Input]) -> Feed | None:
     else:
         return None
     named = [it for it in fitting if match[1] and f"{fold(it.name)}_".startswith(f"{match[1]}_")]
-    if not named and kind is Kind.MASK and match[1] not in _USUAL_MASKS:
+    if not named and match[1] not in _USUAL_PREFIXES[kind.value]:
         return None
     # Lists of one shape, such as token ids and token types, are taken to be steps of one sequence.
     sources = named or fitting
@@ -177,8 +188,9 @@ def choose_feeds(
     if len(plain := plain if len(inputs) > 1 else list(unfed())) == 1:
         taken = {*names.find(keep, "for --keep"), *(name for feed in feeds.values() for name in feed.columns)}
         spare = [name for name in names.columns if name not in taken and not _FRAME_INDEX.fullmatch(name)]
-        spare = _by_position(plain[0], names.find(spare, ""), table)
-        feeds[plain[0].name] = _from_columns(plain[0], spare, table)
+        if not feeds or (len(spare) > 1 and len(spare) == plain[0].width):  # one stray column proves nothing
+            spare = _by_position(plain[0], names.find(spare, ""), table)
+            feeds[plain[0].name] = _from_columns(plain[0], spare, table)
 
     lists = [feed for feed in feeds.values() if feed.kind is Kind.LIST and feed.input.shape]
     for target in (it for it in inputs if it.name not in feeds):

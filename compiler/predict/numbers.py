@@ -20,7 +20,7 @@ _OTHER_MARK = {".": ",", ",": "."}
 _EXPONENT = r"(e[+-]?\d+)?"
 _GAP = "[ '\u2019\u00a0\u202f]"
 _ANY_NUMBER = re.compile(
-    rf"[+\-\u2212]?((\d[\d.,]*|[.,]\d+|\d+({_GAP}\d{{3}})+([.,]\d*)?){_EXPONENT}|inf(inity)?)", re.I
+    rf"[+\-\u2212]?((\d[\d.,]*|[.,]\d+|\d+({_GAP}\d{{3}})+([.,]\d*)?){_EXPONENT}|inf(inity)?)", re.I | re.ASCII
 )
 
 
@@ -140,4 +140,6 @@ def lossless_type(cells: pa.Array, decimal: str) -> pa.DataType:
     mark = "," if decimal == "," else "."
     shortest = _matches(cells, rf"-?(0|[1-9]\d{{0,14}})([{mark}](0|\d*[1-9]))?([eE][+-]\d\d?)?")
     digits = pc.utf8_length(pc.replace_substring_regex(cells, r"^[-0.,]+|[.,]|[eE].*", ""))
+    if decimal == UNSURE:
+        shortest = pc.and_not(shortest, _matches(cells, _either_way(mark)))
     return pa.float64() if pc.all(shortest).as_py() and pc.max(digits).as_py() <= 17 else pa.string()

@@ -89,11 +89,11 @@ class _Tables:
         """The first table that gets this far chooses the feeds."""
         if self.request.encoding:
             return self._scan_as(path, self.request.encoding, even_if_empty)
-        feeds = self.feeds
+        chosen = self.feeds
         try:
             return self._scan(path, None, even_if_empty)
         except UnicodeError:
-            self.feeds = feeds or []
+            self.feeds = chosen
             scanned = self._scan_as(path, "cp1252", even_if_empty)
             log.say(f"{path} is not UTF-8, so it is read as Windows-1252. Give --encoding for another.", "warning")
             return scanned
