@@ -118,7 +118,7 @@ def test_a_model_without_feature_names(tmp_path):
     frame, model = people(20), forest(named=False)
     frame[:10].to_parquet(tmp_path / "a.parquet")
     frame[10:][frame.columns[::-1]].to_csv(tmp_path / "b.csv")
-    assert_scores(predicted(model, tmp_path, "--keep", "id"), frame)
+    assert_scores(predicted(model, tmp_path, "--keep", "id", says="check their order"), frame)
     assert "5 columns are left: 'id', 'age'" in refused(model, tmp_path)
     assert_scores(predicted(model, tmp_path / "b.csv", "--keep=id", f"--map=data={','.join(FEATURES)}"), frame[10:])
 

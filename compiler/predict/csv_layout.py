@@ -123,6 +123,6 @@ def find_layout(name: str, text: str, expected: Collection[str]) -> Layout:
         return Layout(",", [], True, 0)
     if any(it.width > 1 and it.separator != " " for it in readings):  # then spaces split only titles and text
         readings = [it for it in readings if it.separator != " " and (it.width > 1 or it.share_of_numbers > 0.2)]
-    best = max(readings, key=lambda it: (it.most_known, it.share_of_numbers, it.width > 1))
+    best = max(readings, key=lambda it: (it.most_known, it.width > 1, it.share_of_numbers))
     layout = best.layout(name)
     return replace(layout, lines_before_data=1) if stated and not layout.has_header else layout

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any
@@ -21,8 +21,7 @@ from compiler.row_axis import dimensions
 from compiler.signature import show_shape
 
 _DERIVED = re.compile(r"(length|mask)\((.+)\)")
-_LENGTH_NAME = re.compile(r"(?:(.+)_)?(?:len|lens|length|lengths)")
-_MASK_NAME = re.compile(r"(?:(.+)_)?masks?")
+_DESCRIBING_NAME = re.compile(r"((?P<prefix>.+)_)?(lens?|lengths?|(?P<mask>masks?))")
 _USUAL_PREFIXES = {  # a "padding_mask" is often the other way round, and a "petal_length" is a feature
     "length": (None, "seq", "sequence", "input", "src", "valid"),
     "mask": (None, "attention", "attn", "input"),
@@ -67,12 +66,18 @@ class Feed:
     kind: Kind
     columns: tuple[str, ...] = ()
     source: str = ""  # the input that a length or a mask describes
+    by_position: bool = False
+
+    @property
+    def is_unchecked(self) -> bool:
+        return self.by_position and len(self.columns) > 1
 
     def __str__(self) -> str:
         if self.source:
             return f"Input {self.input.name!r} takes the {self.kind.value} of {self.source!r}"
         padded = f", padded to {show_shape(self.input.shape)}" if self.kind is Kind.LIST and self.input.width else ""
-        return f"Input {self.input.name!r} takes {show_names(self.columns)}{padded}"
+        order = ". The model has no feature names, so check their order." * self.is_unchecked
+        return f"Input {self.input.name!r} takes {show_names(self.columns)}{padded}{order}"
 
 
 def expected_names(inputs: Sequence[Input], maps: Mapping[str, str], keep: Sequence[str]) -> set[str]:
@@ -119,16 +124,18 @@ def _named_columns(target: Input, names: Names, mapped: str | None) -> list[str]
     return names.find(target.features, purpose) if found or not made_up else None
 
 
+def _describing(target: Input) -> re.Match[str] | None:
+    """Whether its name, in snake case or camel case, is that of a length or a mask."""
+    return _DESCRIBING_NAME.fullmatch(fold(re.sub(r"(?<=[a-z])(?=[A-Z])|:\d+$", "_", target.name)).strip("_"))
+
+
 def _derived_by_name(target: Input, lists: Sequence[Input]) -> Feed | None:
-    name = fold(re.sub(r"(?<=[a-z])(?=[A-Z])|:\d+$", "_", target.name)).strip("_")
-    if (match := _LENGTH_NAME.fullmatch(name)) and target.width == 1:
-        kind, fitting = Kind.LENGTH, list(lists)
-    elif match := _MASK_NAME.fullmatch(name):
-        kind, fitting = Kind.MASK, [it for it in lists if _masks(target, it)]
-    else:
+    if not (match := _describing(target)):
         return None
-    named = [it for it in fitting if match[1] and f"{fold(it.name)}_".startswith(f"{match[1]}_")]
-    if not named and match[1] not in _USUAL_PREFIXES[kind.value]:
+    prefix, kind = match["prefix"], Kind.MASK if match["mask"] else Kind.LENGTH
+    fitting = [it for it in lists if (_masks(target, it) if kind is Kind.MASK else target.width == 1)]
+    named = [it for it in fitting if prefix and f"{fold(it.name)}_".startswith(f"{prefix}_")]
+    if not named and prefix not in _USUAL_PREFIXES[kind.value]:
         return None
     # Lists of one shape, such as token ids and token types, are taken to be steps of one sequence.
     sources = named or fitting
@@ -181,23 +188,20 @@ def choose_feeds(
         if columns := _named_columns(target, names, maps.get(target.name)):
             feeds[target.name] = _from_columns(target, columns, table)
 
-    def unfed() -> Iterator[Input]:
-        return (it for it in inputs if it.name not in feeds and it.name not in derived)
-
-    plain = [it for it in unfed() if not (_LENGTH_NAME.fullmatch(fold(it.name)) or "mask" in fold(it.name))]
-    if len(plain := plain if len(inputs) > 1 else list(unfed())) == 1:
+    main = [it for it in inputs if it.name not in derived and (len(inputs) == 1 or not _describing(it))]
+    if len(unfed := [it for it in main if it.name not in feeds]) == 1:
         taken = {*names.find(keep, "for --keep"), *(name for feed in feeds.values() for name in feed.columns)}
         spare = [name for name in names.columns if name not in taken and not _FRAME_INDEX.fullmatch(name)]
-        if not feeds or (len(spare) > 1 and len(spare) == plain[0].width):  # one stray column proves nothing
-            spare = _by_position(plain[0], names.find(spare, ""), table)
-            feeds[plain[0].name] = _from_columns(plain[0], spare, table)
+        if len(main) == 1 or 1 < len(spare) == unfed[0].width:  # one stray column proves nothing
+            feed = _from_columns(unfed[0], _by_position(unfed[0], names.find(spare, ""), table), table)
+            feeds[unfed[0].name] = replace(feed, by_position=True)
 
     lists = [feed for feed in feeds.values() if feed.kind is Kind.LIST and feed.input.shape]
     for target in (it for it in inputs if it.name not in feeds):
         if target.name in derived:
             feeds[target.name] = _derived_by_option(target, derived[target.name], lists)
-        elif feed := _derived_by_name(target, [it.input for it in lists]):
-            feeds[target.name] = feed
+        elif guessed := _derived_by_name(target, [it.input for it in lists]):
+            feeds[target.name] = guessed
         else:
             raise InputError(
                 f"{table.name} has no column for input {target.name!r}; it has {show_names(names.columns)}. "

@@ -19,9 +19,8 @@ _SHOWN_LETTERS = 60
 _OTHER_MARK = {".": ",", ",": "."}
 _EXPONENT = r"(e[+-]?\d+)?"
 _GAP = "[ '\u2019\u00a0\u202f]"
-_ANY_NUMBER = re.compile(
-    rf"[+\-\u2212]?((\d[\d.,]*|[.,]\d+|\d+({_GAP}\d{{3}})+([.,]\d*)?){_EXPONENT}|inf(inity)?)", re.I | re.ASCII
-)
+_DIGITS = rf"(\d+|\d{{1,3}}(([.,]|{_GAP})\d{{3}})+)([.,]\d*)?|[.,]\d+"
+_ANY_NUMBER = re.compile(rf"[+\-\u2212]?(({_DIGITS}){_EXPONENT}|inf(inity)?)", re.I | re.ASCII)
 
 
 def is_number(cell: str) -> bool:

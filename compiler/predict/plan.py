@@ -159,7 +159,7 @@ def make_plan(request: Request, model: Model) -> Plan:
     for note in (note for it in scanned for note in it.table.notes):
         log.say(note, "warning")
     for feed in tables.feeds:
-        log.say(str(feed))
+        log.say(str(feed), "warning" if feed.is_unchecked else "info")
     if axis is None:
         log.say("The model does not answer each row of a batch on its own, so it runs one row at a time.", "warning")
 

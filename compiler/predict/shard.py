@@ -32,19 +32,24 @@ def load_model(artifact: Path, threads: int | None) -> Model:
         raise InputError(str(error)) from error
 
 
+def _join(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
+    (joined,) = pa.Table.from_batches(batches).combine_chunks().to_batches()
+    return joined
+
+
 def in_batches(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.RecordBatch]:
     """The same rows, in batches of exactly that many but for the last."""
     held: list[pa.RecordBatch] = []
     count = 0
     for batch in batches:
         while count + len(batch) >= rows:
-            yield pa.concat_batches([*held, batch.slice(0, rows - count)]) if held else batch.slice(0, rows)
+            yield _join([*held, batch.slice(0, rows - count)])
             batch, held, count = batch.slice(rows - count), [], 0
         if len(batch):
             held.append(batch)
             count += len(batch)
     if held:
-        yield pa.concat_batches(held)
+        yield _join(held)
 
 
 def _overlaps(sources: Sequence[Source], rows: range) -> Iterator[tuple[Source, int, int]]:
