@@ -82,6 +82,8 @@ def connect(address: str) -> Iterator[Cluster]:
         stack.callback(logging.disable, logging.NOTSET)
         logging.disable()
         try:
+            if distributed.comm.parse_address(address)[0] in ("tcp", "tls"):
+                distributed.comm.get_address_host_port(address)  # a client with a malformed one hangs when deleted
             client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError, TypeError, AssertionError) as error:
             raise InputError(f"Cannot reach a Dask scheduler at {address}: {first_line(error)}") from error

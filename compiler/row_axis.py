@@ -43,7 +43,7 @@ def find_row_axis(model: Model, artifact: Path) -> RowAxis | None:
         return None
     if axis.size == 1 or is_tabular(model):  # no tabular step that we convert looks at another row
         return axis
-    for rows in example_rows(model, artifact):
+    for rows in _example_rows(model, artifact):
         with suppress(ModelError), np.errstate(all="ignore"):
             return axis if _independent(model, rows, axis) else None
     return None
@@ -72,7 +72,7 @@ def _declared_axis(inputs: Sequence[Spec], outputs: Sequence[Spec]) -> RowAxis |
     return RowAxis(size) if not firsts and isinstance(size, int) and size > 0 else None
 
 
-def example_rows(model: Model, artifact: Path) -> Iterator[Arrays]:
+def _example_rows(model: Model, artifact: Path) -> Iterator[Arrays]:
     """Inputs that the model is likely to take, best first: those of its self-test, and then made-up ones."""
     specs, random = model.metadata["Model"]["Inputs"], np.random.default_rng(0)
     groups: dict[tuple[Any, ...], list[Arrays]] = {}

@@ -227,18 +227,28 @@ def test_a_worker_that_dies(job, tmp_path):
     assert_scores(finish(job, out, says="Resuming"), FRAME)
 
 
-def test_a_dask_cluster(job, tmp_path):
+def test_a_dask_cluster_that_loses_a_worker(job, tmp_path):
     options = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
     options += ["--scheduler-file", written := tmp_path / "scheduler.json"]
     worker = ["worker", "--nthreads=2", "--no-nanny", "--local-directory", tmp_path / "dask"]
-    processes, unshared = [], with_disk(tmp_path / "private", "rw")
+    processes, unshared, out = [], with_disk(tmp_path / "private", "rw"), tmp_path / "out"
+
+    def start(role, *own, under=(), **env):
+        command = [*under, sys.executable, "-m", f"distributed.cli.dask_{role}", *options, *own]
+        processes.append(subprocess.Popen(command, env=os.environ | env, stderr=subprocess.DEVNULL))
+        return processes[-1]
+
     try:
-        for under, (role, *own) in (((), ["scheduler", "--port=0"]), (unshared, worker)):
-            command = [*under, sys.executable, "-m", f"distributed.cli.dask_{role}", *options, *own]
-            processes.append(subprocess.Popen(command, stderr=subprocess.DEVNULL))
+        start("scheduler", "--port=0")
+        doomed = start(*worker, **library_that(STALL, tmp_path / "stall", "sitecustomize"))
         wait_for(lambda: written.exists() and written.read_text().endswith("}"))
-        job += ["--scheduler", json.loads(written.read_text())["address"], "--workers", 3]
-        assert_scores(predicted(*job), FRAME)
+        job += ["--scheduler", json.loads(written.read_text())["address"], "--workers=2"]
+        processes.append(running := subprocess.Popen([*COMMAND, "predict", *job, "-o", out]))
+        wait_for(lambda: len(parts(out)) == 2)
+        doomed.kill()
+        start(*worker, under=unshared)
+        assert running.wait() == 0
+        assert_scores(pq.read_table(out), FRAME)
         assert "must be on a file system that every worker shares" in run(*job, out=tmp_path / "private").stderr
         job[2].write_text(job[2].read_text() + "1,2,3,oops,5\n")
         assert "b.csv, row 2001" in refused(*job)
@@ -246,3 +256,7 @@ def test_a_dask_cluster(job, tmp_path):
         for process in processes:
             process.kill()
             process.wait()
+
+
+def test_a_malformed_scheduler_address(job):
+    assert "Cannot reach a Dask scheduler" in refused(*job, "--scheduler", "tcp://127.0.0.1:port")
