@@ -29,10 +29,14 @@ RUN apt-get update \
     && apt-get install -y --no-install-recommends $SYSTEM_PACKAGES \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --no-create-home --home-dir /tmp neo \
-    && install -d -o 10001 -g 10001 -m 1777 /compiler /cache
+    && install -d -o 10001 -g 10001 -m 1777 /compiler /cache \
+    && mkdir -p /opt/ml/model /opt/ml/models
 COPY --from=build /opt/neo /opt/neo
 COPY docker/neo-compile /usr/local/bin/neo-compile
 ENV HOME=/tmp NEO_CACHE_DIR=/cache LANG=C.UTF-8
+# SageMaker starts the image with `serve`, and reads these to learn what it can do.
+LABEL com.amazonaws.sagemaker.capabilities.multi-models=true \
+    com.amazonaws.sagemaker.capabilities.accept-bind-to-port=true
 USER 10001:10001
 WORKDIR /compiler
 ENTRYPOINT ["neo-compile"]

@@ -3,9 +3,10 @@ TARGET ?= LINUX_X86_64_INTEL_GRAPHICS
 VENV := .venv
 BIN := $(VENV)/bin
 TOOLS := $(VENV)/tools
+TRITON ?= $(VENV)/triton
 
 .PHONY: demo test lint lint-deploy test-image test-watch test-browser test-long test-operators test-windows
-.PHONY: test-targets test-conformance test-random test-scale test-exports test-install benchmark
+.PHONY: test-targets test-conformance test-random test-scale test-exports test-install test-triton benchmark
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/demo.py build/demo
@@ -30,6 +31,9 @@ test-image: $(VENV)/.dev
 
 test-watch test-browser: test-%: $(VENV)/.dev
 	$(BIN)/pytest -qs tests/check_$*.py
+
+test-triton: $(VENV)/.dev $(TRITON)/.ready
+	NEO_PYTHON=$(abspath $(BIN))/python $(TRITON)/bin/pytest -q --noconftest tests/check_triton.py
 
 test-long: $(VENV)/.dev
 	NEO_TEST_LONG=1 $(BIN)/pytest -q -n auto --seeds 10
@@ -77,6 +81,12 @@ $(BIN)/python:
 
 $(TOOLS): | $(BIN)/python
 	micromamba create -qy -p $(abspath $@) -c conda-forge actionlint docker-compose
+
+# Triton's Python backend is built against numpy 1, so it has an environment of its own.
+$(TRITON)/.ready: | $(BIN)/python
+	$(BIN)/python -m venv $(TRITON)
+	$(TRITON)/bin/pip install -q nvidia-pytriton==0.7.0 'numpy<2' pytest
+	touch $@
 
 $(VENV)/.base: setup.cfg | $(BIN)/python
 	$(BIN)/pip install -q -e .

@@ -13,7 +13,7 @@ done
 case ",$extras," in
 *,pytorch,* | *,all,*) "$pip" install --no-deps --index-url "$index" "$(grep -o 'torch==[0-9.]*' setup.cfg)" ;;
 esac
-"$pip" install ".${extras:+[$extras]}"
+"$pip" install ".[serve${extras:+,$extras}]"
 
 # tf-keras asks for `tensorflow`, whose x86-64 build holds GPU kernels. `tensorflow-cpu` is the same without them.
 version=$("$pip" freeze | sed -n 's/^tensorflow==//p')

@@ -2,16 +2,20 @@
 
 import json
 import os
+import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 import yaml
 
 from commands import pack
 from compiler.runtime import Model
 from graphs import assert_same, classifier, reference
+from servers import place
 
 ROOT = Path(__file__).parents[1]
 # Process 1 of its own namespace, with no network, a read-only root, and an empty /tmp.
@@ -19,7 +23,7 @@ START = """
 root=$1 shared=$2 user=$3 && shift 3
 mount --bind "$root" "$root" && mount -o remount,bind,ro "$root"
 mount -t proc proc "$root/proc" && mount --rbind /dev "$root/dev" && mount -t tmpfs none "$root/tmp"
-mount --bind "$shared" "$root/compiler"
+mount --bind "$shared" "$root/compiler" && mount --bind "$shared" "$root/opt/ml/model"
 exec chroot --userspec "$user" "$root" env -i -C /compiler "$@"
 """
 
@@ -83,6 +87,32 @@ def test_the_linker_builds_nothing_but_the_model(image, start, tmp_path, target)
         print(job.stderr.read())
     built = {path.name for path in (tmp_path / "compiler/zig-cache-10001/o").iterdir()}
     assert job.returncode == 0 and built == {path.name for path in (image[0] / "opt/neo/zig-cache/o").iterdir()}
+
+
+# Run in the container's own network, whose loopback starts switched off.
+CLIENT = """
+import fcntl, http.client, socket, struct
+fcntl.ioctl(socket.socket(), 0x8914, struct.pack("16sH22x", b"lo", 1))  # SIOCSIFFLAGS, IFF_UP
+connection = http.client.HTTPConnection("127.0.0.1", 8080)
+connection.request("POST", "/invocations", "1,2,3,4", {"Content-Type": "text/csv"})
+print(connection.getresponse().read().decode())
+"""
+
+
+def test_it_serves_as_sagemaker_starts_it(image, start, tmp_path):
+    assert image[1]["Labels"]["com.amazonaws.sagemaker.capabilities.multi-models"] == "true"
+    for file in (place(tmp_path, "double") / "double").iterdir():
+        shutil.copy(file, tmp_path / "compiler")
+    with start("serve") as container:
+        try:
+            assert "from /opt/ml/model at http://0.0.0.0:8080" in container.stderr.readline()
+            (server,) = psutil.Process(container.pid).children()
+            client = ["nsenter", f"--net=/proc/{server.pid}/ns/net", sys.executable, "-c", CLIENT]
+            assert subprocess.check_output(client, text=True, timeout=300) == "2.0,4.0,6.0,8.0\n"
+            server.terminate()
+            assert container.wait(300) == 0
+        finally:
+            container.kill()
 
 
 def test_it_holds_no_compiler_or_gpu_library(image):

@@ -23,6 +23,7 @@ class TritonPythonModel:
         config = json.loads(arguments["model_config"])
         given = {key: value["string_value"] for key, value in config.get("parameters", {}).items()}
         idle, threads = given.get("idle_unload"), given.get("threads")
+        _check_numpy()
         check_runs_here(ARTIFACT)
         self._max_rows = config["max_batch_size"]
         self._memory = Memory(float(idle) if idle else None, listener=self._log)
@@ -63,6 +64,14 @@ class TritonPythonModel:
     def _log_batch(requests: int) -> None:
         if requests > 1:
             triton.Logger.log_verbose(f"neo-compile: merged {requests} requests")
+
+
+def _check_numpy() -> None:
+    """A backend that was built for numpy 1 takes numpy 2's elements to have no size, and says nothing."""
+    probe = np.arange(4, dtype=np.float32)
+    if not np.array_equal(triton.Tensor.from_dlpack("probe", probe).as_numpy(), probe):
+        found = f"numpy {np.__version__}, in {Path(np.__file__).parent}"
+        raise triton.TritonModelException(f"This Triton's Python backend garbles the arrays of {found}. Use numpy<2.")
 
 
 def _inputs(model: Loaded, request: Any) -> Arrays:
