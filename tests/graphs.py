@@ -1,5 +1,6 @@
 """Small builders: ONNX graphs, and artifacts compiled from them inside the test's own process."""
 
+import ctypes.util
 import os
 import tempfile
 from dataclasses import replace
@@ -118,8 +119,8 @@ def needs_qemu(target):
 
 
 def needs_opencl():
-    if not any(Path("/etc/OpenCL/vendors").glob("*.icd")):
-        pytest.skip("needs an OpenCL driver, such as Debian's pocl-opencl-icd")
+    if not any(Path("/etc/OpenCL/vendors").glob("*.icd")) or not ctypes.util.find_library("OpenCL"):
+        pytest.skip("needs OpenCL, such as Debian's pocl-opencl-icd and ocl-icd-libopencl1")
 
 
 def compile_here(model, folder, target="host", **options):
