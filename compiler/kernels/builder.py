@@ -235,6 +235,10 @@ class Builder:
     def size(self, size: Size) -> Index:
         return v.bind(sizes.translate(size, lambda symbol: self._sizes.load(symbol.index), _SIZE_FUNCTIONS))
 
+    def hidden(self, count: Index) -> Index:
+        """The same number, where LLVM cannot see it, and so does not unroll a loop over it."""
+        return v.bind(count + (self._task >> 20))
+
     def lanes(self, element_bytes: int, extent: Size) -> int:
         """The vector width for a loop over `extent`: the machine's, or less where that would be mostly empty."""
         widest = self.cpu.lanes(element_bytes)

@@ -51,6 +51,7 @@ from compiler.kernels.vectors import Expr, Index
 from compiler.targets import Cpu
 
 MAX_DIRECT_DEPTH, MAX_DIRECT_COST = 128, 12
+MAX_UNROLLED = 16  # steps, by LLVM
 
 
 @dataclass(frozen=True)
@@ -176,7 +177,9 @@ class _Emitter:
             even = self.pieces * self.piece == self.kernel.left.shape[-1]
             count = v.bind(b.size(self.piece) if even else v.least(b.size(self.piece), run - begin))
             span = Span(tiling.depth_lanes if self.kernel.left.strides[-1] == 1 else 1)
-            with loop(0, v.quotient(count, span.lanes)) as k:
+            # Unrolled, a short run has its loads moved ahead, and they push totals out of their registers.
+            steps = v.quotient(count, span.lanes)
+            with loop(0, b.hidden(steps) if isinstance(steps, int) and 1 < steps <= MAX_UNROLLED else steps) as k:
                 self._prefetch(tile, passed + k * span.lanes, span.lanes)
                 self._steps(totals, sources, weights, k * span.lanes, span)
             if span.lanes > 1 and not (isinstance(count, int) and count % span.lanes == 0):

@@ -19,7 +19,6 @@ OVERREAD_BYTES = MAX_VECTORS * 64  # an unpacked last panel is loaded whole; eve
 # A core that the model takes to be typical, per cycle.
 MULTIPLY_ADDS, _LOADS, _INSTRUCTIONS, _L2_BYTES = 2, 2, 3.5, 24
 _MULTIPLY_ADD_LATENCY = 4
-MEMORY_BYTES = 3
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from compiler.ir import ops
 from compiler.ir.graph import Graph, Node
 from compiler.ir.packing import Packing
 from compiler.ir.sizes import estimate
-from compiler.kernels.tiling import MEMORY_BYTES, MULTIPLY_ADDS
+from compiler.kernels.tiling import MULTIPLY_ADDS
 from compiler.kernels.winograd import PAIRS, STEPS_PER_POINT, transform_weights
 from compiler.passes.weight_grids import MAX_STEP, MAX_TOTAL
 from compiler.targets import Cpu
@@ -32,7 +32,7 @@ def _cycles(node: Node, side: int, cpu: Cpu, itemsize: int) -> float:
     vectors_in, vectors_out = math.ceil(channels / lanes), math.ceil(filters / lanes)
     words = channels * itemsize / 4
     products = points * tiles * words * vectors_out / MULTIPLY_ADDS
-    loading = points * words * filters * 4 / MEMORY_BYTES
+    loading = points * words * filters * 4 / cpu.memory_bytes
     transforms = points * tiles * (vectors_in + vectors_out) * STEPS_PER_POINT if side else 0
     return max(products, loading) + min(products, loading) / 8 + transforms
 

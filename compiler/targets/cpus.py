@@ -22,6 +22,7 @@ class Cpu:
     qemu_name: str | None  # None where qemu cannot emulate it
     l1_bytes: int = 32 * KIB
     l2_bytes: int = 256 * KIB  # one core's share
+    memory_bytes: int = 3  # that a core reads from memory in the time of two vector multiply-adds
     by_lane: bool = False  # a multiply-add can take one factor from any lane of a register
     dot_products: bool = False  # Arm's, of four pairs of int8
     spare_registers: int = 0  # that a tile leaves free, for products not yet added or for weights loaded early
@@ -62,6 +63,7 @@ AVX2 = Cpu(systems.X86_64, "x86-64-v3", "AVX2", _V3, 32, 16, 8, "Haswell")
 AVX512 = Cpu(systems.X86_64, "x86-64-v4", "AVX-512", _V4, 64, 32, 8, None).with_caches(32, 1024)
 AVX512_VNNI = AVX512.with_feature("avx512vnni")
 AVX512_BF16 = AVX512_VNNI.with_feature("avx512bf16")
+ZEN4 = replace(AVX512_BF16, memory_bytes=8)  # it takes a vector in two halves
 X86_SSE2 = Cpu(systems.X86, "pentium4", "SSE2", ("sse2",), 16, 8, 2, "qemu32", spare_registers=1)
 
 NEON = Cpu(systems.AARCH64, "generic", "NEON", (), 16, 32, 12, "cortex-a53", by_lane=True, spare_registers=4)

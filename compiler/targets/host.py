@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from compiler.errors import InputError
-from compiler.targets.cpus import FAMILIES, KIB, Cpu
+from compiler.targets.cpus import FAMILIES, KIB, ZEN4, Cpu
 
 _KERNEL_SPELLING = {
     "sse3": "pni",
@@ -25,12 +25,16 @@ _KERNEL_SPELLING = {
 
 
 @cache
-def _flags() -> frozenset[str]:
+def _described(*keys: str) -> str:
     try:
         lines = Path("/proc/cpuinfo").read_text().splitlines()
     except OSError:
-        return frozenset()
-    return frozenset(next((line for line in lines if line.startswith(("flags", "Features"))), "").split())
+        return ""
+    return next((line.partition(":")[2].strip() for line in lines if line.startswith(keys)), "")
+
+
+def _flags() -> frozenset[str]:
+    return frozenset(_described("flags", "Features").split())
 
 
 def usable_threads() -> int:
@@ -62,7 +66,8 @@ def _cache_bytes(level: int, default: int) -> int:
 @cache
 def host_cpu() -> Cpu:
     """The best row that runs here, with this machine's own cache sizes."""
-    for cpu in FAMILIES.get(platform.machine(), ()):
+    zen = (_described("vendor_id"), _described("cpu family")) == ("AuthenticAMD", "25")  # Zen 3 or 4
+    for cpu in (*[ZEN4] * zen, *FAMILIES.get(platform.machine(), ())):
         if runs_here(cpu):
             return replace(cpu, l1_bytes=_cache_bytes(1, cpu.l1_bytes), l2_bytes=_cache_bytes(2, cpu.l2_bytes))
     raise InputError(

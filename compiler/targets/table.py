@@ -36,7 +36,7 @@ DEVICES = (
     Target("ml_m5", AVX512, "EC2 M5 (Skylake or Cascade Lake)"),
     Target("ml_c6i", cpus.AVX512_VNNI.with_caches(48, 1280), "EC2 C6i (Ice Lake)"),
     Target("ml_c7i", cpus.AVX512_BF16.with_caches(48, 2048), "EC2 C7i (Sapphire Rapids)"),
-    Target("ml_c7a", cpus.AVX512_BF16, "EC2 C7a (Zen 4)"),
+    Target("ml_c7a", cpus.ZEN4, "EC2 C7a (Zen 4)"),
     Target("ml_c6g", NEOVERSE_N1, "EC2 C6g (Graviton2)"),
     Target("ml_m6g", NEOVERSE_N1, "EC2 M6g (Graviton2)"),
     Target("ml_c7g", cpus.NEOVERSE_V1, "EC2 C7g (Graviton3)"),
