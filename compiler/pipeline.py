@@ -76,7 +76,9 @@ def _convert(job: Job, work: Path, report: Report) -> tuple[_Converted, Graph]:
     from compiler.precision.reduce import reduce_precision
 
     reduced = None
-    if job.reduced_precision and not (reduced := reduce_precision(source, job.reduced_precision, samples)):
+    if job.reduced_precision and not (
+        reduced := reduce_precision(source, job.reduced_precision, samples, job.target.cpu)
+    ):
         source = replace(source, notes=[*source.notes, "The model is quantised already, and was left as it is."])
     imported, module, graph = _import(reduced or source)
     return _Converted(framework, imported, samples, source if reduced else None, module), graph

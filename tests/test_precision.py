@@ -36,7 +36,7 @@ def test_int8_reports_its_true_error(tmp_path, samples):
     (ours,), (exact,) = Model(folder).run(feeds), reference(network(), feeds)
     error = np.linalg.norm(ours - exact) / np.linalg.norm(exact)
     assert 1e-3 < error < 0.05 and result["metadata"]["Verification"]["Float32Error"] == pytest.approx(error, 0.01)
-    assert (tmp_path / "ir/3-optimised.txt").read_text().count("packing=<") == 4
+    assert (tmp_path / "ir/3-optimised.txt").read_text().count("packing=<") in (4, 5)  # the image's, on some CPUs
 
 
 def test_the_bound_on_the_error_fails_the_job(tmp_path, samples, cache):
@@ -64,7 +64,20 @@ def test_bfloat16(target, mode, tmp_path):
     result = compile_here(network(), tmp_path, target, precision="bfloat16", dump_ir=tmp_path / "ir")[1]
     record = result["metadata"]["Verification"]
     assert 1e-4 < record["Float32Error"] < 0.01 and mode in (None, record["Mode"])
-    assert (tmp_path / "ir/3-optimised.txt").read_text().count("Packing.BFLOAT16") == 4
+    assert (tmp_path / "ir/3-optimised.txt").read_text().count("Packing.BFLOAT16") == 5
+
+
+@pytest.mark.parametrize("channels", [2, 3, 5])
+def test_bfloat16_through_padded_words_and_winograd(channels, seed, tmp_path):
+    """The job checks the artifact against ONNX Runtime, which rounds in the same places."""
+    net = Net(seed=seed)
+    x = net.input(1, channels, *net.random.integers(50, 60, 2).tolist())
+    y = net.Relu(net.Conv(x, net.normal(64, channels, 3, 3) / 5, pads=[1] * 4))
+    model = net.model(net.Conv(y, net.normal(64, 64, 3, 3) / 24, pads=[1] * 4))
+    record = compile_here(model, tmp_path, "ml_c7a", precision="bfloat16", dump_ir=tmp_path / "ir")[1]["metadata"]
+    graph = (tmp_path / "ir/3-optimised.txt").read_text()
+    assert graph.count("Packing.BFLOAT16") == 1 and "winograd=4" in graph
+    assert 1e-4 < record["Verification"]["Float32Error"] < 0.01
 
 
 def test_a_faulty_narrow_kernel_fails_the_job(tmp_path, samples, monkeypatch):

@@ -195,6 +195,12 @@ def test_integer_products_are_exact(row, dtype, largest, packing, seed, tmp_path
     ]
     off_grid = net.normal(8, 5).round(3) * 1024 // 1
     unsuitable = [net.MatMul(bytes_in(3, 7), weights(7, 5)), net.MatMul(bytes_in(3, 8), off_grid)]
+    planes, pixels = bytes_in(2, 3, 9, 37), net.Transpose(bytes_in(1, 6, 8, 7), perm=[0, 3, 1, 2])
+    images = [
+        net.Conv(planes, weights(9, 3, 5, 5), pads=[2] * 4, strides=[2, 2]),
+        net.Conv(pixels, weights(5, 7, 1, 1)),
+    ]
+    (outputs if packing in ("MIXED_BYTES", "SIGNED_BYTES") else unsuitable).extend(images)
     graph = check(net, outputs + unsuitable, target, tmp_path, rtol=0)[0]
     assert graph.count("packing=<") == len(outputs) and f"Packing.{packing}" in graph
     assert packing != "WORDS" or "winograd=2" in graph

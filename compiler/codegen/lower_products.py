@@ -144,7 +144,8 @@ def _lower_dense(e: Emitter, node: Node, op: ops.Conv, data: View, destination: 
     tiling = choose_tiling(e.cpu, v.compute_bytes(dtype), rows, columns, full_depth, row_elements, op.packing)
 
     weight_order = (*range(2, rank), 1, 0)
-    if op.groups == 1 and isinstance(depth, int) and depth < MIN_RUN and window.kernel[-1] > 1 == window.dilations[-1]:
+    few = op.groups == 1 and isinstance(depth, int) and depth < MIN_RUN
+    if merged := few and window.kernel[-1] > 1 == window.dilations[-1]:
         if data.layout.strides[-2] == 1 and depth > 1:
             (data, window), weight_order = _as_planes(data, window), (*range(1, rank), 0)
             output_space = [1, *output_space]
@@ -161,7 +162,7 @@ def _lower_dense(e: Emitter, node: Node, op: ops.Conv, data: View, destination: 
         grouped = _split_groups(Layout.dense(dtype, (full_depth, filters)), op.groups)
         right = computed_panels(e, dense.with_layout(grouped), tiling, rows)
 
-    padded = _leaves_input(window, data.shape[1:-1], tuple(output_space))
+    padded = not merged and _leaves_input(window, data.shape[1:-1], tuple(output_space))
     left = data.with_layout(_split_groups(data.layout, op.groups))
     destination = destination.change(lambda layout: _split_groups(layout, op.groups)).merge_axes(1, rank)
     zeros = [View.constant(np.full(tiling.chunk_depth, op.padding, dtype))] if padded else []
@@ -190,7 +191,7 @@ def lower_conv(e: Emitter, node: Node, op: ops.Conv) -> None:
     e.require(source.shape[1], depth * op.groups, "the weights expect another number of channels")
     data = e.view(source).transpose(order)
     data = data.slice((0,) * len(order), (*data.shape[:-1], depth * op.groups))
-    destination = e.destination(node, op.packing.total if op.packing else source.dtype, order).transpose(order)
+    destination = e.destination(node, op.packing.total if op.packing else weights.dtype, order).transpose(order)
     if op.winograd and weights.data is not None:
         lower_winograd(e, op, data, weights.data, destination, operations(node))
     elif depth == 1 and filters == op.groups > 1:

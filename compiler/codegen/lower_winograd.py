@@ -43,7 +43,7 @@ def lower_winograd(
     grid, points = (batch, *(ceildiv(extent, side) for extent in space)), (side + 2) ** 2
     count = room = sizes.product(grid)
     height, data = _band_height(e, points, channels, filters), e.contiguous_along(data, -1)
-    dtype, total = data.layout.dtype, op.packing.total if op.packing else "float32"
+    dtype, total = (op.packing.data, op.packing.total) if op.packing else ("float32", "float32")
     depth = channels // (op.packing.count if op.packing else 1)
     banded = estimate(count) > 2 * height
     tiling = choose_tiling(e.cpu, 4, 12 * height if banded else count, filters, depth, depth, op.packing)
@@ -56,7 +56,7 @@ def lower_winograd(
         _points(stages, dtype, points, count, room, channels),
         _points(stages, total, points, count, room, filters),
     )
-    zeros = View.constant(np.zeros(CHUNK, dtype))
+    zeros = View.constant(np.zeros(CHUNK, data.layout.dtype))
     stages.call(WinogradInput(data.layout, inputs.layout, tiles, op.window.before), [data, zeros, inputs])
 
     matrices, store = transform_weights(weights, side), Destination(Operands(f.result(total), ()), totals).store()

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
+from functools import partial, reduce
 
 import numpy as np
 
 from compiler.codegen.driver import View
-from compiler.codegen.emitter import Emitter
+from compiler.codegen.emitter import Destination, Emitter, Operands
+from compiler.ir import formula as f
 from compiler.ir.layout import Layout
 from compiler.ir.packing import Packing
 from compiler.ir.sizes import Size, ceildiv, estimate
@@ -25,10 +28,31 @@ def pack_panels(weights: np.ndarray, panel: int) -> np.ndarray:
     return packed
 
 
+def _padded_words(e: Emitter, data: View, packing: Packing) -> View:
+    """Each word is a plane of its own, so that it is put together by whole vectors from the planes of an image."""
+    (*outer, channels), bits = data.shape, 32 // packing.count
+    data, last = data.with_layout(replace(data.layout, dtype=f"uint{bits}")), len(outer)
+    words = e.allocate("int32", (*outer, ceildiv(channels, packing.count)), (0, last, *range(1, last)))
+
+    def plane(view: View, number: int) -> View:
+        return view.slice((*[0] * last, number), (*outer, 1))
+
+    for word, first in enumerate(range(0, estimate(channels), packing.count)):
+        parts = tuple(plane(data, channel) for channel in range(first, min(first + packing.count, estimate(channels))))
+        wide = (f.cast(f.make("read", data.layout.dtype, value=i), "int32") for i in range(len(parts)))
+        joined = reduce(
+            partial(f.apply, "bitwise_or"), (f.apply("left_shift", x, i * bits) for i, x in enumerate(wide))
+        )
+        e.compute(Destination(Operands(joined, parts), plane(words, word)))
+    return words
+
+
 def as_words(e: Emitter, data: View, packing: Packing | None) -> View:
-    """The same memory, with the last axis taken four bytes at a time."""
+    """With the last axis taken four bytes at a time. It is the same memory, where that can be."""
     if packing is None:
         return data
+    if data.shape[-1] % packing.count != 0:
+        return _padded_words(e, data, packing)
     if data.layout.strides[-1] != 1 or any(
         size % packing.count != 0 for size in (data.offset, *data.layout.strides[:-1])
     ):

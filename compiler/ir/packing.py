@@ -9,6 +9,8 @@ import numpy as np
 
 from compiler.targets import Cpu
 
+FEW_CHANNELS = 7  # as an image has
+
 
 class Packing(Enum):
     """The types of the data and of the weights, and the instruction."""
@@ -24,6 +26,11 @@ class Packing(Enum):
         self.count = 4 // np.dtype(data).itemsize
         self.total = "float32" if data == "bfloat16" else "int32"
 
+    def takes(self, channels: int, plain_conv: bool) -> bool:
+        """A few channels are padded to whole words, where one instruction is fast enough to pay for that."""
+        pads = plain_conv and 1 < channels <= FEW_CHANNELS and self not in (Packing.WORDS, Packing.SMALL_BYTES)
+        return channels % self.count == 0 or pads
+
 
 def packings(cpu: Cpu) -> set[Packing]:
     """Those that the CPU has instructions for."""
@@ -38,4 +45,8 @@ def packings(cpu: Cpu) -> set[Packing]:
 
 
 def pack(values: np.ndarray, axis: int) -> np.ndarray:
-    return np.moveaxis(np.ascontiguousarray(np.moveaxis(values, axis, -1)).view("<i4"), -1, axis)
+    """Zeros fill the last word."""
+    values = np.moveaxis(values, axis, -1)
+    if spare := -values.shape[-1] % (4 // values.itemsize):
+        values = np.concatenate([values, np.zeros((*values.shape[:-1], spare), values.dtype)], axis=-1)
+    return np.moveaxis(np.ascontiguousarray(values).view("<i4"), -1, axis)

@@ -118,7 +118,7 @@ class WinogradInput:
 
     def emit(self, b: Builder, tensors: list[Tensor]) -> None:
         (data, zeros, points), side, size = tensors, self.tiles.side, self.tiles.side + 2
-        half = scratch(size * size * CHUNK, data.dtype)
+        half = scratch(size * size * CHUNK, points.dtype)
         with _chunks(b, self.tiles, points) as chunk:
             top, left = chunk.top - b.size(self.before[0]), chunk.left - b.size(self.before[1])
             rows_inside = [v.bind(v.within(top + i, data.shape[1])) for i in range(size)]

@@ -43,7 +43,7 @@ def specialise(graph: Graph, cpu: Cpu, winograd: bool, bfloat16: bool) -> None:
     remove_unused(graph)
     simplify_requantising(graph)
     if bfloat16:
-        bfloat16_products(graph)
+        bfloat16_products(graph, cpu, winograd)
     if winograd:
         choose_winograd(graph, cpu)
     chain_layers(graph, cpu)

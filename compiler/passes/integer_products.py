@@ -4,7 +4,7 @@
         ->    y = Conv(q, steps) then (result - zero * sum(steps)) * scale * unit
 
 The int32 products of dynamic quantisation are the same with no scale, and with a zero found at run time. A product
-whose weights lie on no grid, or whose channels do not fill whole words, is left as it is.
+whose weights lie on no grid, or whose channels suit no packing, is left as it is.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from compiler.ir.graph import Graph, Node, Value
 from compiler.ir.packing import Packing, pack, packings
 from compiler.passes.choose_winograd import best_side
 from compiler.passes.fuse_formulas import reads_only_in_place
-from compiler.passes.narrow_products import is_dense_product, weights_by_output
+from compiler.passes.narrow_products import fills_words, is_dense_product, weights_by_output
 from compiler.passes.simplify_requantising import is_exact_cast
 from compiler.passes.weight_grids import MAX_STEP, MAX_TOTAL, find_grid
 from compiler.targets import Cpu
@@ -63,7 +63,7 @@ def _is_uniform(formula: Formula) -> bool:
 
 def _holds(packing: Packing, steps: np.ndarray) -> bool:
     limits = np.iinfo(packing.weights)
-    if steps.shape[1] % packing.count or steps.min() < limits.min or steps.max() > limits.max:
+    if steps.min() < limits.min or steps.max() > limits.max:
         return False
     return packing is not Packing.SMALL_BYTES or np.abs(steps[:, ::2] + steps[:, 1::2]).max() <= MAX_PAIR
 
@@ -133,7 +133,7 @@ class _Rewriter:
             choices = [packing for packing in choices if packing is Packing.WORDS]
         if self.winograd and choices[:1] == [Packing.SMALL_BYTES] and best_side(node, steps, self.cpu, WORDS_COST):
             choices = choices[1:] or choices
-        fitting = (packing for packing in choices if _holds(packing, steps))
+        fitting = (packing for packing in choices if fills_words(node, packing) and _holds(packing, steps))
         largest = int(np.abs(steps).reshape(len(steps), -1).sum(axis=1, dtype=np.int64).max()) * MAX_STEP
         return next(fitting, None) if largest <= MAX_TOTAL else None
 

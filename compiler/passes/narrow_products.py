@@ -2,7 +2,8 @@
 
     x = Map(relu(...));  y = Conv(x, w)    ->    x = Map(relu(...)) stored as bfloat16;  y = Conv(x, bfloat16(w))
 
-Where anything else uses the data, the products get a rounded copy.
+Where anything else uses the data, the products get a rounded copy. Where Winograd's method saves more than the
+narrow instruction does, a convolution takes the rounded numbers in float32, since its points cannot be rounded again.
 """
 
 from __future__ import annotations
@@ -14,6 +15,10 @@ import numpy as np
 from compiler.ir import ops
 from compiler.ir.graph import Graph, Node, Value
 from compiler.ir.packing import Packing
+from compiler.passes.choose_winograd import best_side
+from compiler.targets import Cpu
+
+FLOAT_COST = 2.2  # over bfloat16, with a margin for the far larger weights
 
 
 def is_dense_product(node: Node) -> bool:
@@ -31,12 +36,18 @@ def weights_by_output(node: Node) -> np.ndarray:
     return weights if isinstance(node.op, ops.Conv) else weights.T
 
 
-def _is_rounded(weights: np.ndarray) -> bool:
-    return weights.dtype == np.float32 and weights.shape[1] % 2 == 0 and not (weights.view(np.uint32) & 0xFFFF).any()
+def fills_words(node: Node, packing: Packing) -> bool:
+    return packing.takes(weights_by_output(node).shape[1], isinstance(node.op, ops.Conv) and node.op.groups == 1)
 
 
-def bfloat16_products(graph: Graph) -> None:
-    products = {node for node in graph.nodes if is_dense_product(node) and _is_rounded(weights_by_output(node))}
+def _is_rounded(node: Node) -> bool:
+    weights = weights_by_output(node)
+    return weights.dtype == np.float32 and not (weights.view(np.uint32) & 0xFFFF).any()
+
+
+def bfloat16_products(graph: Graph, cpu: Cpu, winograd: bool) -> None:
+    dense = filter(is_dense_product, graph.nodes)
+    products = {node for node in dense if fills_words(node, Packing.BFLOAT16) and _is_rounded(node)}
     producers, users = graph.producers(), graph.users()
     rounded: dict[Value, Value] = {}
     nodes: list[Node] = []
@@ -53,7 +64,9 @@ def bfloat16_products(graph: Graph) -> None:
             elif data not in rounded:
                 rounded[data] = Value(data.shape, "bfloat16")
                 nodes.append(Node(ops.Map(), [], [rounded[data]], node.layers, data.read()))
-            node.inputs = [rounded[data], Value.constant(np.asarray(weights.data).astype("bfloat16"))]
-            node.op = replace(node.op, packing=Packing.BFLOAT16)
+            node.inputs = [rounded[data], weights]
+            if not (winograd and best_side(node, np.asarray(weights.data), cpu, FLOAT_COST)):
+                node.inputs[1] = Value.constant(np.asarray(weights.data).astype("bfloat16"))
+                node.op = replace(node.op, packing=Packing.BFLOAT16)
         nodes.append(node)
     graph.nodes = nodes

@@ -77,7 +77,7 @@ def _round_without_bias(exact: np.ndarray, means: np.ndarray) -> np.ndarray:
 def _on_grid(weights: np.ndarray, means: np.ndarray) -> np.ndarray:
     """Neighbours of one sign share the range, so that x86's instruction for bytes cannot saturate."""
     outputs, channels = weights.shape[:2]
-    parts = (weights, weights[:, 0::2] + weights[:, 1::2])
+    parts = (weights, weights[:, :-1:2] + weights[:, 1::2])
     unit = np.maximum(*(np.abs(part).reshape(outputs, -1).max(axis=1, keepdims=True) for part in parts)) / 127
     exact = (weights.reshape(outputs, -1) / np.where(unit > 0, unit, 1)).clip(-127, 127)
     groups = means.reshape(-1, channels)

@@ -12,6 +12,7 @@ import onnx
 from onnx import numpy_helper
 
 from compiler.errors import InputError, first_line
+from compiler.ir.packing import Packing
 from compiler.onnx_session import open_session
 
 OPSET = 13  # the first with bfloat16
@@ -52,8 +53,8 @@ def simplify(model: onnx.ModelProto, folder: Path) -> onnx.ModelProto:
     return result
 
 
-def find_products(model: onnx.ModelProto, word: int) -> Iterator[Product]:
-    """Those in float32 whose channels come in multiples of `word`. That leaves out depthwise convolutions."""
+def find_products(model: onnx.ModelProto, packing: Packing) -> Iterator[Product]:
+    """Those in float32 whose channels suit the packing. That leaves out depthwise convolutions."""
     constants = {tensor.name: tensor for tensor in model.graph.initializer}
     for node in model.graph.node:
         if node.op_type not in ("Conv", "MatMul", "Gemm") or node.domain or node.input[0] in constants:
@@ -63,7 +64,8 @@ def find_products(model: onnx.ModelProto, word: int) -> Iterator[Product]:
             continue
         if node.op_type == "Conv" or len(weights.dims) == 2:
             by_output = node.op_type == "Conv" or any(a.name == "transB" and a.i for a in node.attribute)
-            if (product := Product(node, weights, not by_output)).channels % word == 0:
+            plain_conv = node.op_type == "Conv" and not any(a.name == "group" and a.i > 1 for a in node.attribute)
+            if packing.takes((product := Product(node, weights, not by_output)).channels, plain_conv):
                 yield product
 
 

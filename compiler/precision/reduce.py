@@ -10,12 +10,13 @@ import onnx
 from onnx import TensorProto, helper
 
 from compiler.errors import InputError
-from compiler.ir.packing import Packing
+from compiler.ir.packing import Packing, packings
 from compiler.loaders.onnx_reference import open_onnx_reference
 from compiler.loaders.source import Reference, SourceModel
 from compiler.own_operators import uses_own_operators
 from compiler.precision.int8 import quantise
 from compiler.precision.products import find_products, round_data, round_weights, simplify
+from compiler.targets import Cpu
 from compiler.verify.samples import Inputs
 
 MAX_WEIGHT_BYTES = 1 << 30  # the graph holds them twice for a while, and an ONNX message is at most 2 GiB
@@ -28,7 +29,7 @@ def _through_bfloat16(data: str, result: str) -> list[onnx.NodeProto]:
     ]
 
 
-def reduce_precision(source: SourceModel, precision: str, samples: Sequence[Inputs]) -> SourceModel | None:
+def reduce_precision(source: SourceModel, precision: str, samples: Sequence[Inputs], cpu: Cpu) -> SourceModel | None:
     """None for a model that has that precision already."""
     if any("Quantize" in node.op_type or node.op_type.startswith("QLinear") for node in source.graph.graph.node):
         if precision == "int8":
@@ -38,13 +39,14 @@ def reduce_precision(source: SourceModel, precision: str, samples: Sequence[Inpu
         raise InputError("--precision int8 needs real inputs to calibrate on. Give some with --sample-inputs.")
     if 4 * sum(int(np.prod(tensor.dims)) for tensor in source.graph.graph.initializer) > MAX_WEIGHT_BYTES:
         raise InputError(f"--precision takes models of up to {MAX_WEIGHT_BYTES >> 30} GiB of weights.")
-    word = (Packing.MIXED_BYTES if precision == "int8" else Packing.BFLOAT16).count
+    direct = packings(cpu) & {Packing.MIXED_BYTES, Packing.SIGNED_BYTES}
+    packing = next(iter(direct), Packing.SMALL_BYTES) if precision == "int8" else Packing.BFLOAT16
     exact = None if uses_own_operators(source.graph) else simplify(source.graph, source.folder)
     model = onnx.ModelProto.FromString(exact.SerializeToString() if exact else b"")
-    if exact is None or not (products := list(find_products(model, word))):
+    if exact is None or not (products := list(find_products(model, packing))):
         raise InputError(
             f"--precision {precision} applies to float32 convolutions and matrix products with weights, whose channels "
-            f"are a multiple of {word}. This model has none."
+            f"are a multiple of {packing.count}. This model has none."
         )
     if precision == "int8":
         quantise(model, products, samples)
