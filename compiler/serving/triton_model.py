@@ -69,7 +69,8 @@ class TritonPythonModel:
 def _check_numpy() -> None:
     """A backend that was built for numpy 1 takes numpy 2's elements to have no size, and says nothing."""
     probe = np.arange(4, dtype=np.float32)
-    if not np.array_equal(triton.Tensor.from_dlpack("probe", probe).as_numpy(), probe):
+    # Made as an input is. numpy's own DLPack capsule would crash the backend.
+    if not np.array_equal(triton.Tensor.from_dlpack("copy", triton.Tensor("probe", probe)).as_numpy(), probe):
         found = f"numpy {np.__version__}, in {Path(np.__file__).parent}"
         raise triton.TritonModelException(f"This Triton's Python backend garbles the arrays of {found}. Use numpy<2.")
 
