@@ -67,7 +67,8 @@ test-install: $(VENV)/.base
 benchmark: $(VENV)/.benchmarks
 	$(BIN)/python benchmarks/models.py
 	$(BIN)/python benchmarks/speed.py
-	$(BIN)/python benchmarks/int8.py
+	$(BIN)/python benchmarks/precision.py
+	$(BIN)/python benchmarks/vector_width.py
 	$(BIN)/python benchmarks/first_result.py
 	$(BIN)/python benchmarks/forests.py
 	$(BIN)/python benchmarks/compile_cost.py

@@ -1,4 +1,4 @@
-"""ONNX Runtime and OpenVINO at their best settings: fixed shapes, every graph optimisation, float32."""
+"""ONNX Runtime and OpenVINO at their best settings: fixed shapes, every graph optimisation, float32 by default."""
 
 import os
 import sys
@@ -31,13 +31,13 @@ def onnx_runtime(path, shapes, threads):
     return lambda inputs: session.run(None, inputs)
 
 
-def openvino(path, shapes, threads):
+def openvino(path, shapes, threads, precision="f32"):
     import openvino
 
     core = openvino.Core()
     model = core.read_model(path)
     model.reshape(shapes)
-    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
+    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": precision}
     request = core.compile_model(model, "CPU", settings).create_infer_request()
     return lambda inputs: request.infer(inputs).to_tuple()
 

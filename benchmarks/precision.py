@@ -1,10 +1,12 @@
-"""int8 latency beside the rivals, as a Markdown table, with our error against float32.
+"""int8 and bfloat16 latency beside the rivals, as Markdown tables, with each side's error against float32.
 
-Each model is timed twice: as a quantised file that every side reads, and as `--precision int8` makes it from float32.
+In int8 a model is timed twice: as a quantised file that every side reads, and as `--precision` makes it from float32.
 """
 
 import argparse
 import logging
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -12,7 +14,7 @@ import onnx
 from compiler import compile_model
 from compiler.runtime import Model
 from models import FOLDER, MODELS, fetch, onnx_file
-from rivals import RIVALS, onnx_runtime
+from rivals import RIVALS, onnx_runtime, openvino
 from speed import VARIANTS, race
 
 MAX_ERROR = 0.7  # only catches a broken side: on noise, and saturating as they may, the rivals come near it
@@ -52,23 +54,29 @@ def check(outputs, expected):
     assert error(outputs, expected) < MAX_ERROR, error(outputs, expected)
 
 
-def rows(name, options):
-    benchmark, random, source = MODELS[name], np.random.default_rng(0), fetch(name)
-    samples, inputs = ([benchmark.make_inputs(random) for _ in range(count)] for count in (8, VARIANTS))
+def int8_routes(name, samples):
+    """For each pair of rows: its title, our file and settings, and the rivals' file."""
     np.savez(sample_file := FOLDER / f"{name}-samples.npz", **{key: [x[key] for x in samples] for key in samples[0]})
-    expected = list(map(onnx_runtime(onnx_file(name), benchmark.shapes, 1), inputs))
     calibrated = calibrated_file(name, samples)
     file, kind = (published_minilm(), "dynamic file") if name == "minilm" else (calibrated, "QDQ file")
-    routes = [
-        (kind, file, file, {}),
-        ("`--precision int8`", source, calibrated, {"precision": "int8", "sample_inputs": sample_file}),
-    ]
-    for title, ours, theirs, settings in routes:
+    yield kind, file, {}, file
+    yield "`--precision int8`", fetch(name), {"precision": "int8", "sample_inputs": sample_file}, calibrated
+
+
+def bfloat16_routes(name, _samples):
+    yield "`--precision bfloat16`", fetch(name), {"precision": "bfloat16"}, onnx_file(name)
+
+
+def rows(name, routes, rivals, options):
+    benchmark, random = MODELS[name], np.random.default_rng(0)
+    samples, inputs = ([benchmark.make_inputs(random) for _ in range(count)] for count in (8, VARIANTS))
+    expected = list(map(onnx_runtime(onnx_file(name), benchmark.shapes, 1), inputs))
+    for title, ours, settings, theirs in routes(name, samples):
         artifact = compile_model(ours, FOLDER / "compiled", input_shape=benchmark.shapes, **settings).artifact
         for threads in options.threads:
             sides = {"ours": Model(artifact, threads).run}
-            sides |= {rival: start(theirs, benchmark.shapes, threads) for rival, start in RIVALS.items()}
-            errors = " / ".join(f"{error(run(inputs[0]), expected[0]):.2f}" for run in sides.values())
+            sides |= {rival: start(theirs, benchmark.shapes, threads) for rival, start in rivals.items()}
+            errors = " / ".join(f"{error(run(inputs[0]), expected[0]):.2g}" for run in sides.values())
             cells = race(sides, inputs, expected, options.rounds, check)
             yield f"| {benchmark.title}, {title} | {threads} | {cells} | {errors} |"
 
@@ -77,13 +85,20 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=["resnet50", "minilm"])
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=9)
     options = parser.parse_args()
-    print(f"| Model | Threads | neo-compile | {' | '.join(RIVALS)} | Speed over the faster rival | Errors |")
-    print(f"{'|---' * 7}|")
-    for name in options.models:
-        for row in rows(name, options):
-            print(row, flush=True)
+    tables = [(int8_routes, RIVALS)]
+    if "avx512_bf16" in Path("/proc/cpuinfo").read_text():
+        tables.append((bfloat16_routes, {"OpenVINO": partial(openvino, precision="bf16")}))
+    else:
+        print("This CPU has no AVX-512 bfloat16, so only int8 is timed.\n")
+    for routes, rivals in tables:
+        print(f"| Model | Threads | neo-compile | {' | '.join(rivals)} | Speed over the faster rival | Errors |")
+        print(f"{'|---' * (5 + len(rivals))}|")
+        for name in options.models:
+            for row in rows(name, routes, rivals, options):
+                print(row, flush=True)
+        print()
 
 
 if __name__ == "__main__":
