@@ -21,8 +21,6 @@ def _cpu_testing(cpu: Cpu) -> str:
         return "emulated (wine)"
     if architecture.system != "Linux" or (architecture.is_musl and architecture.name != "x86_64"):
         return "only built"
-    if cpu.vector_isa == "AVX-512":
-        return "as a twin; forests natively"
     return "natively" if architecture.name == "x86_64" else "emulated (qemu)"
 
 
