@@ -146,7 +146,7 @@ def _lower_dense(e: Emitter, node: Node, op: ops.Conv, data: View, destination: 
     weight_order = (*range(2, rank), 1, 0)
     few = op.groups == 1 and isinstance(depth, int) and depth < MIN_RUN
     if merged := few and window.kernel[-1] > 1 == window.dilations[-1]:
-        if data.layout.strides[-2] == 1 and depth > 1:
+        if data.layout.strides[-2] == 1 and sizes.estimate(depth) > 1:
             (data, window), weight_order = _as_planes(data, window), (*range(1, rank), 0)
             output_space = [1, *output_space]
         data, window = _merge_last_taps(e, data, window, tuple(output_space), op.padding)
