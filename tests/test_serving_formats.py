@@ -68,6 +68,8 @@ def test_every_spelling_gives_the_same_rows(kind, body):
     [
         (model(), JSON, [1, 2, 3], [[1, 2, 3]]),
         (model(), CSV, ",,\n", [[NAN] * 3]),
+        (model(), CSV, "1.234;2;3\n4;5.5;6", [[1.234, 2, 3], [4, 5.5, 6]]),
+        (model(), CSV, "1.234,2,3", [[1.234, 2, 3]]),
         (model(), LIBSVM, "1\n", [[NAN] * 3]),
         (model((-1, 2, 2)), CSV, "1,2,3,4", [[[1, 2], [3, 4]]]),
         (model((-1, -1)), CSV, "1,2\n3,4", [[1, 2], [3, 4]]),
@@ -102,6 +104,7 @@ def test_other_shapes(signature, kind, body, expected):
         (model(), CSV, "1,2,3\n4,five,6", "Line 2, column 2: 'five' is not a number"),
         (model(), CSV, "1,2,1_0", "'1_0' is not a number"),
         (model(), CSV, "1,5;2;3", "decimal point"),
+        (model(), CSV, "1;2;3\n4;2.528;6", "Line 2, column 2: among semicolons, '2.528' could"),
         (model(), CSV, "a,b,c\n1,2,3", "header of the model's feature names"),
         (model(), CSV, '1,2,"3', "not valid CSV"),
         (model(), CSV, "1,2,3".encode("utf-16"), "not UTF-8"),
@@ -122,7 +125,7 @@ def test_other_shapes(signature, kind, body, expected):
         (model(), NPY, npy(ROWS.astype("c8")), "cannot hold these complex64"),
         (model(), NPZ, npz(z=ROWS), "request has ['z']"),
     ],
-    ids=range(36),
+    ids=range(37),
 )
 def test_a_bad_body_names_its_cause(signature, kind, body, cause):
     with pytest.raises(Refusal) as refusal:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import math
+import re
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -15,6 +16,7 @@ from compiler.serving.formats.arrays import Spec, from_numbers, only_input, read
 from compiler.serving.merging import Arrays
 
 _WORDS = dict.fromkeys(("", "na", "n/a", "#n/a", "null", "none"), math.nan) | {"true": 1, "false": 0}
+_EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}")  # a little over one, or over a thousand
 
 Line = tuple[int, list[str]]
 
@@ -24,7 +26,7 @@ def read(text: str, specs: Sequence[Spec]) -> np.ndarray:
     row_shape, whole = spec["shape"][1:], takes_integers(spec)
     if len(row_shape) > 1 and -1 in row_shape:
         raise bad_input(f"CSV cannot give the free dimensions of input {spec['name']!r}. Send JSON or npy.")
-    lines = _lines(text)
+    lines = _lines(text, separator := _separator(text))
     columns = _header(lines, spec)
     start, header = lines.pop(0) if columns else (0, [])
     if not lines:
@@ -46,17 +48,22 @@ def read(text: str, specs: Sequence[Spec]) -> np.ndarray:
         if header and not "".join(cells).strip():
             raise bad_input(f"Line {number} has only separators. Remove it, or write nan for its missing values.")
         rows.append(_numbers(number, cells, columns or range(width), whole))
+    if separator == ";":
+        _refuse_thousands_points(lines, columns or range(width))
     return from_numbers(spec, rows).reshape(len(rows), *row_shape)
 
 
-def _lines(text: str) -> list[Line]:
+def _separator(text: str) -> str:
+    first = text.lstrip().partition("\n")[0]
+    return max(";\t,", key=lambda mark: first.count(mark) * (1 if mark == "," else 3))  # 1,5;2,5 has two cells
+
+
+def _lines(text: str, separator: str) -> list[Line]:
     """Those that are not blank, with their numbers."""
     if "\0" in text:
         raise bad_input(
             "The body has NUL bytes, so it is not CSV. If it is UTF-16, add charset=utf-16 to Content-Type."
         )
-    first = text.lstrip().partition("\n")[0]
-    separator = max(";\t,", key=lambda mark: first.count(mark) * (1 if mark == "," else 3))  # 1,5;2,5 has two cells
     raw = list(io.StringIO(text, newline=""))
     reader = csv.reader(raw, delimiter=separator, skipinitialspace=True, strict=True)
     try:
@@ -113,6 +120,17 @@ def _numbers(number: int, cells: Sequence[str], columns: Sequence[int], whole: b
             raise bad_input(f"Line {number}, column {column + 1}: {cell!r:.40} is not a number.{advice}")
         row.append(value)
     return row
+
+
+def _refuse_thousands_points(lines: Sequence[Line], columns: Sequence[int]) -> None:
+    """Spreadsheets that separate by semicolons write 1234 as 1.234. A cell such as 1.5 shows that this one does not."""
+    pointed = [(number, i, cells[i].strip()) for number, cells in lines for i in columns if "." in cells[i]]
+    if pointed and all(_EITHER_WAY.fullmatch(cell) for _, _, cell in pointed):
+        number, column, cell = pointed[0]
+        raise bad_input(
+            f"Line {number}, column {column + 1}: among semicolons, {cell!r} could have a decimal point or a thousands "
+            "separator. Separate the cells with commas, and do not group digits."
+        )
 
 
 def write(outputs: Arrays, line_per_row: bool) -> bytes:
