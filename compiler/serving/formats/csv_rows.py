@@ -15,7 +15,8 @@ from compiler.serving.failures import Refusal, bad_input
 from compiler.serving.formats.arrays import Spec, from_numbers, only_input, read_number, takes_integers
 from compiler.serving.merging import Arrays
 
-_WORDS = dict.fromkeys(("", "na", "n/a", "#n/a", "null", "none"), math.nan) | {"true": 1, "false": 0}
+_MISSING = ("", "na", "n/a", "#n/a", "#na", "<na>", "null", "none", "\\n")
+_WORDS = dict.fromkeys(_MISSING, math.nan) | {"true": 1, "false": 0}
 _EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}")  # a little over one, or over a thousand
 
 Line = tuple[int, list[str]]
@@ -73,7 +74,8 @@ def _lines(text: str, separator: str) -> list[Line]:
 
 
 def _fold(name: str) -> str:
-    return " ".join(name.split()).casefold()
+    """LightGBM writes a space in a feature's name as _."""
+    return " ".join(name.replace("_", " ").split()).casefold()
 
 
 def _header(lines: Sequence[Line], spec: Spec) -> list[int] | None:
@@ -94,7 +96,7 @@ def _header(lines: Sequence[Line], spec: Spec) -> list[int] | None:
     columns = []
     for name in features:
         found = places.get(_fold(name), [])
-        if len(found) > 1 or (found and found[0] in columns):  # names that differ only in case
+        if len(found) > 1 or (found and found[0] in columns):  # names that differ only in case or spacing
             found = [place for place in found if cells[place].strip() == name]
         if len(found) != 1:
             raise bad_input(f"The header has {len(found) or 'no'} columns named {name!r}, and the model needs one.")
