@@ -99,6 +99,7 @@ def test_other_shapes(signature, kind, body, expected):
         (model(), JSON, {"data": [[1, 2, 3]]}, "inputs are ['x'], but the request has ['data']"),
         (model(), JSON, [], "shape [0]"),
         (NAMED, JSON, [{"a": 1, "c d": 2}], "feature 'Größe'"),
+        (NAMED, JSON, {"A": 1}, "input 'x' or the features ['a', 'Größe', 'c d'], but the request has ['A']"),
         (model(dtype="int32"), JSON, [[1, 2.5, 3]], "cannot hold 2.5"),
         (model(dtype="uint8"), CSV, "1,256,3", "cannot hold 256"),
         (model(dtype="int64"), CSV, "1,,3", "a missing value"),
@@ -128,7 +129,7 @@ def test_other_shapes(signature, kind, body, expected):
         (model(), NPY, npy(ROWS.astype("c8")), "cannot hold these complex64"),
         (model(), NPZ, npz(z=ROWS), "request has ['z']"),
     ],
-    ids=range(37),
+    ids=range(38),
 )
 def test_a_bad_body_names_its_cause(signature, kind, body, cause):
     with pytest.raises(Refusal) as refusal:

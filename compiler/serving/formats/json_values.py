@@ -49,7 +49,10 @@ def _record(record: dict[str, Any], specs: Sequence[Spec]) -> list[Any]:
     if len(specs) == 1 and list(record) != names_of(specs):
         if list(record) == ["features"]:
             return [record["features"]]
-        if (features := specs[0].get("feature_names")) and not record.keys().isdisjoint(features):
+        if features := specs[0].get("feature_names"):
+            if record.keys().isdisjoint(features):
+                takes = f"the input {specs[0]['name']!r} or the features {features!s:.300}"
+                raise bad_input(f"The model takes {takes}, but the request has {list(record)!s:.300}.")
             for name in features:
                 if name not in record or isinstance(record[name], list):
                     raise bad_input(f"A record must have one number, or null, for the feature {name!r}.")
