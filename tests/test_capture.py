@@ -61,6 +61,7 @@ def test_from_traffic_to_the_next_compile(tmp_path):
 
         before = listed()
         assert server.send("POST", "/capture/save").json == {"records": 6}
+        assert server.get("/capture/records?shop=a").is_error(400, "no parameter 'shop'")
         assert server.send("DELETE", "/capture/records?shop=a").is_error(400, "no parameter 'shop'")
         assert server.send("DELETE", "/capture/records?match=shop=a").json == {"deleted": 3}
         assert server.send("POST", "/capture/load").json == {"records": 6} and listed() == before

@@ -63,7 +63,7 @@ def _whole_number(request: Request, name: str, least: int, most: int) -> int | N
 
 
 def _only_parameters(request: Request, *known: str) -> None:
-    """A misspelt condition must not delete every record."""
+    """A misspelt condition must not list or delete every record."""
     if unknown := set(request.query_params) - set(known):
         raise bad_input(f"There is no parameter {min(unknown)!r:.40} here, only {', '.join(known)}.")
 
@@ -118,6 +118,7 @@ class Capture:
         if request.method == "DELETE":
             _only_parameters(request, "match")
             return json_reply({"deleted": self.buffer.delete(record.id for record in self._matching(request))})
+        _only_parameters(request, "match", "next_page_token", "nextPageToken")
         records = {record.id: record for record in self._matching(request)}
         return json_reply(page(request, "records", records, _describe))
 
