@@ -210,6 +210,14 @@ def test_ragged_lists_are_padded_with_lengths_and_masks(tmp_path):
         assert f"row 4: column 'ids' {message}" in refused(echo(3), save(tmp_path / "c", {"ids": [*ids, bad]}))
 
 
+def test_a_stored_mask_or_length_under_another_name_is_not_passed_over(tmp_path):
+    path = save(tmp_path / "a", {"ids": [[5, 0, 0]], "mask": [[1, 0, 0]], "seq_len": [1], "petal_length": [9]})
+    assert "--map attention_mask=mask or --map 'attention_mask=mask(ids)'" in refused(echo(3), path)
+    assert "--map lengths=seq_len or" in refused(echo(3), path, "--map=attention_mask=mask")
+    _, mask, lengths = predicted(echo(3), path, "--map=attention_mask=mask", "--map=lengths=length(ids)").columns
+    assert (mask.to_pylist(), lengths.to_pylist()) == ([[1, 0, 0]], [3])
+
+
 def test_a_free_length_is_each_rows_own(tmp_path):
     padded, mask, lengths = predicted(echo("steps"), save(tmp_path / "a", {"ids": [[5, 6], [], [7], [8, 9]]})).columns
     assert padded.to_pylist() == [[5, 6], [0], [7], [8, 9]] and mask.to_pylist() == [[1, 1], [0], [1], [1, 1]]

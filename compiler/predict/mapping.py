@@ -124,13 +124,13 @@ def _named_columns(target: Input, names: Names, mapped: str | None) -> list[str]
     return names.find(target.features, purpose) if found or not made_up else None
 
 
-def _describing(target: Input) -> re.Match[str] | None:
-    """Whether its name, in snake case or camel case, is that of a length or a mask."""
-    return _DESCRIBING_NAME.fullmatch(fold(re.sub(r"(?<=[a-z])(?=[A-Z])|:\d+$", "_", target.name)).strip("_"))
+def _describing(name: str) -> re.Match[str] | None:
+    """Whether the name, in snake case or camel case, is that of a length or a mask."""
+    return _DESCRIBING_NAME.fullmatch(fold(re.sub(r"(?<=[a-z])(?=[A-Z])|:\d+$", "_", name)).strip("_"))
 
 
 def _derived_by_name(target: Input, lists: Sequence[Input]) -> Feed | None:
-    if not (match := _describing(target)):
+    if not (match := _describing(target.name)):
         return None
     prefix, kind = match["prefix"], Kind.MASK if match["mask"] else Kind.LENGTH
     fitting = [it for it in lists if (_masks(target, it) if kind is Kind.MASK else target.width == 1)]
@@ -140,6 +140,18 @@ def _derived_by_name(target: Input, lists: Sequence[Input]) -> Feed | None:
     # Lists of one shape, such as token ids and token types, are taken to be steps of one sequence.
     sources = named or fitting
     return Feed(target, kind, source=sources[0].name) if len({it.shape[0] for it in sources}) == 1 else None
+
+
+def _refuse_if_stored(guessed: Feed, spare: Sequence[str], table: TableReader) -> None:
+    """A column such as `mask` may mark padding that the lists already have, which a derived mask would count."""
+    name, kind, source = guessed.input.name, guessed.kind, guessed.source
+    for column in spare:
+        match = _describing(column)
+        if match and bool(match["mask"]) == (kind is Kind.MASK) and match["prefix"] in _USUAL_PREFIXES[kind.value]:
+            raise InputError(
+                f"Input {name!r} could take the column {column!r} of {table.name}, or the {kind.value} of "
+                f"{source!r}. Choose with --map {name}={column} or --map '{name}={kind.value}({source})'."
+            )
 
 
 def _masks(mask: Input, source: Input) -> bool:
@@ -178,6 +190,11 @@ def _by_position(target: Input, spare: list[str], table: TableReader) -> list[st
     )
 
 
+def _spare(names: Names, keep: Sequence[str], feeds: Mapping[str, Feed]) -> list[str]:
+    taken = {*names.find(keep, "for --keep"), *(name for feed in feeds.values() for name in feed.columns)}
+    return [name for name in names.columns if name not in taken and not _FRAME_INDEX.fullmatch(name)]
+
+
 def choose_feeds(
     inputs: Sequence[Input], maps: Mapping[str, str], keep: Sequence[str], table: TableReader
 ) -> list[Feed]:
@@ -188,10 +205,9 @@ def choose_feeds(
         if columns := _named_columns(target, names, maps.get(target.name)):
             feeds[target.name] = _from_columns(target, columns, table)
 
-    main = [it for it in inputs if it.name not in derived and (len(inputs) == 1 or not _describing(it))]
+    main = [it for it in inputs if it.name not in derived and (len(inputs) == 1 or not _describing(it.name))]
     if len(unfed := [it for it in main if it.name not in feeds]) == 1:
-        taken = {*names.find(keep, "for --keep"), *(name for feed in feeds.values() for name in feed.columns)}
-        spare = [name for name in names.columns if name not in taken and not _FRAME_INDEX.fullmatch(name)]
+        spare = _spare(names, keep, feeds)
         if len(main) == 1 or 1 < len(spare) == unfed[0].width:  # one stray column proves nothing
             feed = _from_columns(unfed[0], _by_position(unfed[0], names.find(spare, ""), table), table)
             feeds[unfed[0].name] = replace(feed, by_position=True)
@@ -201,6 +217,7 @@ def choose_feeds(
         if target.name in derived:
             feeds[target.name] = _derived_by_option(target, derived[target.name], lists)
         elif guessed := _derived_by_name(target, [it.input for it in lists]):
+            _refuse_if_stored(guessed, _spare(names, keep, feeds), table)
             feeds[target.name] = guessed
         else:
             raise InputError(
