@@ -112,7 +112,9 @@ def test_a_fault_is_named_with_its_row(rows, message, saved):
 
 def test_files_that_are_not_tables(saved):
     assert "lacks the column 'income'" in refused(forest(), saved("Title\n" + text(FRAME.drop(columns="income"))))
-    assert "lacks the columns 'age'" in refused(forest(), saved(text(FRAME[FEATURES], header=False)))
+    said = refused(forest(), bare := saved(text(FRAME[FEATURES], header=False)))
+    assert "lacks the columns 'age'" in said and "no header" in said and "--map data=1,2," in said
+    assert len(predicted(forest(), bare, "--map=data=1,2,3,4")) == len(FRAME)
     assert "neither Parquet nor CSV" in refused(forest(), saved(b"PK\3\4\0\0"))
     assert "--encoding" in refused(forest(), saved(HEADER.encode() + b"\x81,2,3,4,5"))
     assert "whether line 1" in refused(forest(named=False), saved("1,x,3,4\n1,2,3,4\n"))

@@ -121,6 +121,11 @@ def _named_columns(target: Input, names: Names, mapped: str | None) -> list[str]
     if target.name in names and (not found or found < len(target.features)):
         return names.find([target.name], purpose)
     made_up = all(name in (f"Column_{i}", f"f{i}") for i, name in enumerate(target.features))  # by the library
+    if not (found or made_up) and names.columns == [str(i + 1) for i in range(len(names.columns))]:
+        raise InputError(
+            f"{names.table} lacks the columns {show_names(target.features)} {purpose}, since it has no header. "
+            f"Add one, or give the columns' numbers in that order: --map {target.name}=1,2,..."
+        )
     return names.find(target.features, purpose) if found or not made_up else None
 
 
