@@ -250,7 +250,7 @@ def test_it_does_not_start_on_what_it_cannot_serve(server, root, tmp_path):
     shutil.copy(meta, tmp_path / "text.tar.gz")
     for arguments, status, message in (
         ([tmp_path / "absent"], 3, "does not exist"),
-        ([tmp_path / "text.tar.gz"], 3, "Cannot unpack"),
+        ([tmp_path / "text.tar.gz"], 3, "it is not an archive"),
         ([tmp_path / "double"], 3, "but this machine is Linux"),
         ([root, "--port", server.port], 3, "Address already in use"),
         ([root, "--capture-rate", "5"], 2, "needs --capture N"),

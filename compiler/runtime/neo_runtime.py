@@ -71,8 +71,13 @@ class _Inflated:
 
 
 def _open_tar(file: io.BufferedReader) -> tarfile.TarFile:
-    source: Any = _Inflated(file) if file.peek(2).startswith(b"\x1f\x8b") else file
-    return tarfile.open(fileobj=source, mode="r:*" if source is file else "r:")
+    if file.peek(2).startswith(b"\x1f\x8b"):
+        inflated: Any = _Inflated(file)
+        return tarfile.open(fileobj=inflated, mode="r:")
+    try:
+        return tarfile.open(fileobj=file)
+    except tarfile.ReadError as error:
+        raise tarfile.ReadError("it is not an archive. Give the tar.gz that `neo-compile compile` wrote.") from error
 
 
 def unpack(archive: Path, folder: Path, names: Sequence[str]) -> None:
