@@ -14,6 +14,7 @@ import estimators
 from compiler.codegen import build
 from compiler.errors import InputError
 from compiler.job import ARCHIVE_NAME
+from compiler.kernels.forest_walk import ForestWalk
 from compiler.kernels.interface import build_function
 from compiler.kernels.product import Product
 from compiler.runtime import Model, ModelError
@@ -126,8 +127,8 @@ def test_other_systems_get_their_own_libraries(target, runtime, magic, tmp_path,
         assert "not on its Adreno GPU" in result["notes"][0] and b"GLIBC" not in (folder / runtime).read_bytes()
 
 
-def inner_loop(model, target, folder, monkeypatch, **options):
-    """The product's block of instructions that has the most multiply-adds, and is a loop."""
+def assembly(kind, model, target, folder, monkeypatch, **options):
+    """The first kernel of that kind, and its instructions."""
     programs = []
 
     def stop(program, *_):
@@ -137,8 +138,18 @@ def inner_loop(model, target, folder, monkeypatch, **options):
     monkeypatch.setattr(build, "generate", stop)
     with pytest.raises(StopIteration):
         compile_here(model, folder, replace(find_target(target), gpu=None), **options)
-    kernel, cpu = next(k for k in programs[0].kernels() if isinstance(k, Product)), find_target(target).cpu
-    listing = build.compile_function(build_function(kernel, "product", cpu), cpu).inspect_source("asm")
+    kernel, cpu = next(k for k in programs[0].kernels() if isinstance(k, kind)), find_target(target).cpu
+    return kernel, build.compile_function(build_function(kernel, "kernel", cpu), cpu).inspect_source("asm")
+
+
+def test_walks_down_trees_are_not_joined_into_gathers(tmp_path, monkeypatch):
+    _, listing = assembly(ForestWalk, MODELS["forest"](), "ml_c5", tmp_path, monkeypatch)
+    assert "cmp" in listing and not re.search(r"vp?gather", listing)
+
+
+def inner_loop(model, target, folder, monkeypatch, **options):
+    """The product's block of instructions that has the most multiply-adds, and is a loop."""
+    kernel, listing = assembly(Product, model, target, folder, monkeypatch, **options)
     loops = re.findall(r"(?m)^(\.?LBB\w+):.*\n((?:(?!\.?LBB).*\n)*?)\s+[bj][\w.]+\s+(?:\w+, )?\1\n", listing)
     return kernel.tiling, max(
         (body for _, body in loops), key=lambda body: len(re.findall("mla|madd|mul|dot|dp", body))

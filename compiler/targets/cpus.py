@@ -60,7 +60,11 @@ AVX = replace(
     SSE4, vector_isa="AVX", features=(*_V2, "avx"), vector_bytes=32, qemu_name="SandyBridge", llvm_features=("+avx",)
 )
 AVX2 = Cpu(systems.X86_64, "x86-64-v3", "AVX2", _V3, 32, 16, 8, "Haswell")
-AVX512 = Cpu(systems.X86_64, "x86-64-v4", "AVX-512", _V4, 64, 32, 8, None).with_caches(32, 1024)
+# Left to itself, LLVM joins independent loads into gathers, which are slower than the loads that they replace.
+_NO_GATHERS = ("+prefer-no-gather", "+prefer-no-scatter")
+AVX512 = Cpu(
+    systems.X86_64, "x86-64-v4", "AVX-512", _V4, 64, 32, 8, None, 32 * KIB, 1024 * KIB, llvm_features=_NO_GATHERS
+)
 AVX512_VNNI = AVX512.with_feature("avx512vnni")
 AVX512_BF16 = AVX512_VNNI.with_feature("avx512bf16")
 ZEN4 = replace(AVX512_BF16, memory_bytes=8)  # it takes a vector in two halves
