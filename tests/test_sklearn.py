@@ -25,7 +25,7 @@ def saved(folder, model, name="model.joblib", **options):
     return folder / name
 
 
-@pytest.mark.parametrize("name", filter(estimators.is_available, estimators.MODELS))
+@pytest.mark.parametrize("name", list(filter(estimators.is_available, estimators.MODELS)))
 def test_estimator(name, tmp_path):
     model, rows = estimators.fit(name), estimators.unseen_rows(name.split())
     expected = estimators.answers(name, model)
