@@ -211,12 +211,18 @@ def normalise(g, x):
 @rule(weight=2)
 def multiply(g, x):
     equation = g.pick("...ij,...kj->...ik ...i,...i->... ab,cb->ca ...ij,...ij->...ji")
+
+    def einsum():
+        if any(shape[-1] == 0 for shape in x.shapes):
+            raise ValueError("ONNX Runtime divides by the empty axis, which kills the process")
+        g.add("Einsum", x, x, equation=equation)
+
     g.pick(
         [
             lambda: g.add("MatMul", x, g.array((x.shape[-1], g.pick([1, 3, 20])), x.dtype)),
             lambda: g.add("MatMul", x, g.add("Transpose", x, perm=[*range(x.rank - 2), x.rank - 1, x.rank - 2])),
             lambda: g.add("Gemm", x, x, g.array((), x.dtype), alpha=0.5, **{g.pick("transA transB"): 1}),
-            lambda: g.add("Einsum", x, x, equation=equation),
+            einsum,
         ]
     )()
 

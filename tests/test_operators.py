@@ -47,6 +47,15 @@ def test_integers_and_flags(dtype):
     assert_matches(net, [*outputs, net.Cast(a, to=TensorProto.FLOAT), net.Cast(a, to=TensorProto.BOOL)])
 
 
+@pytest.mark.parametrize("values", [[0], [200], [0, 1, 255] * 7])
+def test_an_unsigned_number_is_never_below_zero(values):
+    net, zero = Net(), np.uint8(0)
+    x = net.input(value=np.uint8(values))
+    tests = [net.Less(x, zero), net.LessOrEqual(zero, x), net.Greater(zero, x), net.GreaterOrEqual(x, zero)]
+    choices = [net.Where(test, x, np.uint8(7)) for test in tests]
+    assert_matches(net, [*choices, net.Abs(x), net.Sign(x), net.Mod(x, np.uint8(3))])
+
+
 @pytest.mark.parametrize("dtype", ["int32", "int64", "uint32", "uint64"])
 def test_integers_wrap(dtype):
     net, most = Net(), np.iinfo(dtype).max

@@ -23,6 +23,17 @@ def _literal(x: Expr) -> float | None:
     return x.value if isinstance(x, tirx.FloatImm | tirx.IntImm) else None
 
 
+def _less(a: Expr, b: Expr) -> Expr:
+    """TVM's analysis aborts on a choice that turns on whether an unsigned number is below 0."""
+    if v.element_type(a).startswith("u") and _literal(b) == 0:
+        return v.constant(False, "bool", v.lanes_of(a))
+    return tirx.LT(a, b)
+
+
+def _less_equal(a: Expr, b: Expr) -> Expr:
+    return tirx.Not(_less(b, a)) if v.element_type(a).startswith("u") else tirx.LE(a, b)
+
+
 def _extreme(pick: Callable[[Expr, Expr], Expr], a: Expr, b: Expr) -> Expr:
     """TVM's Min and Max give their second operand if either is NaN; ONNX wants NaN."""
     if _literal(b) is not None:
@@ -87,7 +98,7 @@ def _mod(x: Expr, y: Expr) -> Expr:
 
 def _floor_mod(x: Expr, y: Expr) -> Expr:
     rest, zero = v.bind(_mod(x, y)), like(0, x)
-    return tirx.Select(tirx.And(tirx.NE(rest, zero), v.differ(rest < zero, y < zero)), rest + y, rest)
+    return tirx.Select(tirx.And(tirx.NE(rest, zero), v.differ(_less(rest, zero), _less(y, zero))), rest + y, rest)
 
 
 def _floor_divide(x: Expr, y: Expr) -> Expr:
@@ -119,7 +130,7 @@ def _rounding(function: Callable[[Expr], Expr], x: Expr) -> Expr:
 
 def _sign(x: Expr) -> Expr:
     zero = like(0, x)
-    return tirx.Select(zero < x, like(1, x), tirx.Select(x < zero, _negative(like(1, x)), x))
+    return tirx.Select(zero < x, like(1, x), tirx.Select(_less(x, zero), _negative(like(1, x)), x))
 
 
 def cast(x: Expr, dtype: str) -> Expr:
@@ -158,7 +169,7 @@ FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "maximum": partial(_extreme, tirx.Max),
     "minimum": partial(_extreme, tirx.Min),
     "negative": _negative,
-    "abs": lambda x: tirx.abs(x) if _is_float(x) else tirx.Select(x < like(0, x), _negative(x), x),
+    "abs": lambda x: tirx.abs(x) if _is_float(x) else tirx.Select(_less(x, like(0, x)), _negative(x), x),
     "sign": _sign,
     "sqrt": tirx.sqrt,
     "rsqrt": lambda x: like(1, x) / tirx.sqrt(x),
@@ -168,10 +179,10 @@ FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "round": partial(_rounding, tirx.nearbyint),
     "equal": tirx.EQ,
     "not_equal": lambda a, b: tirx.Not(tirx.EQ(a, b)),
-    "less": tirx.LT,
-    "less_equal": tirx.LE,
-    "greater": tirx.GT,
-    "greater_equal": tirx.GE,
+    "less": _less,
+    "less_equal": _less_equal,
+    "greater": lambda a, b: _less(b, a),
+    "greater_equal": lambda a, b: _less_equal(b, a),
     "isnan": lambda x: tirx.Not(tirx.EQ(x, x)),
     "isinf": lambda x: tirx.EQ(tirx.abs(x), like(math.inf, x)),
     "isfinite": lambda x: tirx.abs(x) < like(math.inf, x),
