@@ -170,20 +170,23 @@ class Emitter:
         """Numbers the formula's tensors, for a kernel that computes `shape`."""
         views: dict[View, int] = {}
 
+        def drop_empty(part: Formula) -> Formula:
+            """Done first, so that no tensor is numbered for the sake of an index that is dropped."""
+            fetches = part.op in TENSOR_OPS and part.op != "read"
+            return f.const(0, part.dtype) if fetches and 0 in self.view(part.value).shape else part
+
         def number(part: Formula) -> Formula:
             if part.op not in TENSOR_OPS:
                 return part
             view, indices = self.view(part.value), part.args
             if part.op == "read":
                 view = self.broadcast(view, shape)
-            elif 0 in view.shape:
-                return f.const(0, part.dtype)
             else:
                 indices = tuple(_checked(at, extent, shape) for at, extent in zip(indices, view.shape, strict=True))
                 view = _Fetched(view.buffer, view.layout, view.offset)
             return f.make(part.op, part.dtype, indices, views.setdefault(view, len(views)))
 
-        return Operands(formula.rewrite(number), tuple(views))
+        return Operands(formula.rewrite(drop_empty).rewrite(number), tuple(views))
 
     def destination(self, node: Node, result_type: str, order: tuple[int, ...] | None = None) -> Destination:
         """Allocates the node's output, and binds its epilogue."""
