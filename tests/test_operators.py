@@ -49,8 +49,8 @@ def test_integers_and_flags(dtype):
 
 def test_an_empty_tensor_is_padded_from_its_edge():
     net = Net()
-    empty = net.Slice(net.input(2, 7, 8), [3], [3], [1])
-    assert_matches(net, [net.Pad(empty, [0, 0, 2, 0, 0, 0], mode="edge"), net.Relu("x0")])
+    empty = net.Slice(net.input(2, 7, 8, 2), [3], [3], [1])
+    assert_matches(net, [net.Pad(empty, [0, 0, 2, 0, 0, 0, 0, 0], mode="edge"), net.Relu("x0")])
 
 
 @pytest.mark.parametrize("values", [[0], [200], [0, 1, 255] * 7])
