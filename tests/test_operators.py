@@ -47,6 +47,13 @@ def test_integers_and_flags(dtype):
     assert_matches(net, [*outputs, net.Cast(a, to=TensorProto.FLOAT), net.Cast(a, to=TensorProto.BOOL)])
 
 
+def test_a_large_table_is_combined_with_a_free_size():
+    net = Net()
+    size = net.Shape(net.input("n"))
+    outputs = [net.Mul(np.arange(5000), size), net.Concat(np.arange(700), size, axis=0), net.Expand(size, [3000])]
+    assert_matches(net, outputs, {"x0": np.ones(3, "f4")}, {"x0": np.ones(8, "f4")})
+
+
 def test_an_empty_tensor_is_padded_from_its_edge():
     net = Net()
     empty = net.Slice(net.input(2, 7, 8, 2), [3], [3], [1])

@@ -22,6 +22,7 @@ from compiler.onnx_session import open_session
 Known = Sequence[np.ndarray | None]
 
 MAX_EXPANSION = 1 << 20  # elements; a larger Expand stays a view, and is not stored in the artifact
+MAX_SIZES = 64  # more than that is data, not a shape; folded, each element would get code of its own
 _NEVER = ("Random", "Bernoulli", "Multinomial", "Sequence", "SplitToSequence", "Optional", "Loop", "Scan")
 _MOVERS = {"Gather", "Slice", "Unsqueeze", "Squeeze", "Reshape", "Flatten", "Expand", "Tile", "Split", "Transpose"}
 
@@ -138,6 +139,8 @@ def _fold_sizes(
     given = [array for array in inputs if array is not None]
     kind, arrays, dtype = node.op_type, list(map(_as_sizes, given)), type_of(given[0])
     attributes = {attribute.name: attribute.i for attribute in node.attribute}
+    if (kind in _ARITHMETIC or kind in _COMPARISONS) and np.broadcast(*arrays).size > MAX_SIZES:
+        return None
     if kind == "Cast":
         return [size_array(arrays[0], _SIZE_TYPES[attributes["to"]])] if attributes["to"] in _SIZE_TYPES else None
     if kind in ("Neg", "Floor", "Ceil"):

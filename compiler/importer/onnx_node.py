@@ -85,10 +85,15 @@ class Context:
         def compute(values: list[Expr]) -> Expr:
             def element(*at: Expr) -> Expr:
                 flat = reduce(lambda total, axis: total * axis[0] + axis[1], zip(array.shape, at, strict=True), 0)
-                picked = values[0]
-                for i, value in enumerate(values[1:], start=1):
-                    picked = tirx.Select(flat == i, value, picked)
-                return picked
+
+                def pick(start: int, stop: int) -> Expr:
+                    """By halves, since a chain with a link for each element would be too deep to read."""
+                    if len(set(array.flat[start:stop])) == 1:
+                        return values[start]
+                    middle = (start + stop) // 2
+                    return tirx.Select(flat < middle, pick(start, middle), pick(middle, stop))
+
+                return pick(0, array.size)
 
             return te.compute(array.shape, lambda *at: element(*at).astype(type_of(array)))
 
