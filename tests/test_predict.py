@@ -171,6 +171,17 @@ def test_fixed_batches_are_full_across_files(tmp_path, monkeypatch):
         assert "row 2: column 'k'" in (said := refused(artifact, path)) and message in said
 
 
+def test_a_finite_number_never_rounds_to_infinity(tmp_path):
+    net = Net()
+    artifact = network(net.model(net.Neg(net.input(4, name="x"))))
+    largest = float(np.finfo("f4").max)
+    path = save(tmp_path / "edge.parquet", {"x": [3.4028235e38, -np.inf, 1e-60]})
+    assert predicted(artifact, path).column(0).to_pylist() == [-largest, np.inf, 0]
+    (text := tmp_path / "bad.csv").write_text("x\n1\n-1e39\n")
+    for path in (text, save(tmp_path / "bad.parquet", {"x": [1, -1e39]})):
+        assert "column 'x' holds -1e+39, which the model's float32 input cannot hold" in refused(artifact, path)
+
+
 def test_images_nested_or_flat(compiled, tmp_path):
     images = np.random.default_rng(0).normal(size=(5, 3, 12, 12)).astype("f4")
     expected = Model(compiled.artifact).run(images)

@@ -106,7 +106,7 @@ def holds_numbers(kind: pa.DataType) -> bool:
 
 
 def to_numbers(cells: pa.Array, dtype: np.dtype[Any], decimal: str, stated: bool) -> np.ndarray:
-    """Null becomes NaN. Rounding to a float type is expected; any other change of value is an error."""
+    """Null becomes NaN. Rounding to a finite float is expected; any other change of value is an error."""
     if pa.types.is_dictionary(cells.type):
         cells = cells.dictionary_decode()
     if pa.types.is_decimal(cells.type):  # Arrow's own cast does not round to the nearest float
@@ -121,8 +121,10 @@ def to_numbers(cells: pa.Array, dtype: np.dtype[Any], decimal: str, stated: bool
     values: np.ndarray = cells.to_numpy(zero_copy_only=False)
     with np.errstate(all="ignore"):
         converted = values.astype(dtype, copy=False)
-    if dtype.kind != "f" and converted is not values:
-        _refuse(cells, pa.array(converted != values), f"which the model's {dtype.name} input cannot hold")
+    if converted is not values:
+        changed = np.isinf(converted) & np.isfinite(values) if dtype.kind == "f" else converted != values
+        if changed.any():
+            _refuse(cells, pa.array(changed), f"which the model's {dtype.name} input cannot hold")
     return converted
 
 
