@@ -174,10 +174,17 @@ def test_any_row_can_be_reached_across_blocks(tmp_path_factory, pairs, block_byt
 def test_floats_are_those_that_pandas_reads(values, form, mark):
     cells = [form % value for value in values]
     read = pd.read_csv(io.StringIO("\n".join(map(str.strip, cells))), header=None, dtype=float)
+    marked = pa.array([cell.replace(".", mark) for cell in cells])
     for dtype in map(np.dtype, ("float32", "float64")):
-        actual = to_numbers(pa.array([cell.replace(".", mark) for cell in cells]), dtype, mark, stated=False)
         with np.errstate(over="ignore"):
-            np.testing.assert_array_equal(actual, read[0].to_numpy().astype(dtype), strict=True)
+            expected = read[0].to_numpy().astype(dtype)
+        too_large = np.isinf(expected) & np.isfinite(values)
+        if too_large.any():
+            with pytest.raises(RowError, match="input cannot hold") as refusal:
+                to_numbers(marked, dtype, mark, stated=False)
+            assert refusal.value.args[0] == too_large.argmax()
+        actual = to_numbers(marked.filter(~too_large), dtype, mark, stated=False)
+        np.testing.assert_array_equal(actual, expected[~too_large], strict=True)
 
 
 def test_number_spellings():
@@ -192,6 +199,9 @@ def test_number_spellings():
         1,
     ]
     assert read(".", "+7", "9007199254740993.0", dtype="int64") == [7, 2**53 + 1]
+    assert read(".", "Infinity", " -INF") == [np.inf, -np.inf]
+    with pytest.raises(RowError, match="'-1e999', which the model's float64 input cannot hold"):
+        read(".", "inf", None, "-1e999")
     for mark, cell in ((",", "1.234"), (",", "1.5"), (".", "1,23,4"), (".", "0x10"), (".", "1 2"), (".", "-")):
         with pytest.raises(RowError, match=re.escape(repr(cell))):
             read(mark, cell)

@@ -111,8 +111,12 @@ def to_numbers(cells: pa.Array, dtype: np.dtype[Any], decimal: str, stated: bool
         cells = cells.dictionary_decode()
     if pa.types.is_decimal(cells.type):  # Arrow's own cast does not round to the nearest float
         cells, decimal = cells.cast(pa.string()), "."
+    unfit = f"which the model's {dtype.name} input cannot hold"
     if is_text(cells.type):
-        cells = parse(cells, dtype.kind != "f", decimal, stated)
+        text, cells = cells, parse(cells, dtype.kind != "f", decimal, stated)
+        if pc.any(infinite := pc.is_inf(cells)).as_py():  # Arrow parses 1e999 as infinity
+            spelt = pc.match_substring(text.cast(pa.string()), "inf", ignore_case=True)
+            _refuse(text, pc.and_not(infinite, spelt), unfit)
     if cells.null_count and dtype.kind != "f":
         missing = first_true(cells.is_null()) or 0
         raise RowError(missing, f"is missing a value, which the model's {dtype.name} input cannot express")
@@ -124,7 +128,7 @@ def to_numbers(cells: pa.Array, dtype: np.dtype[Any], decimal: str, stated: bool
     if converted is not values:
         changed = np.isinf(converted) & np.isfinite(values) if dtype.kind == "f" else converted != values
         if changed.any():
-            _refuse(cells, pa.array(changed), f"which the model's {dtype.name} input cannot hold")
+            _refuse(cells, pa.array(changed), unfit)
     return converted
 
 
