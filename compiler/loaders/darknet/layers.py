@@ -12,7 +12,7 @@ import numpy as np
 from compiler.errors import InputError, InvalidAttributeError, UnsupportedAttributeError
 from compiler.loaders.darknet.files import Section, Weights
 
-BATCH_NORM_EPSILON = 1e-6  # as in OpenCV
+BATCH_NORM_EPSILON = 1e-5
 
 
 class Feature(NamedTuple):
