@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 import errno
+import re
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 MAX_FAILURE_REASON = 1024  # Neo's limit
 _NAMES_SHOWN = 3
+# Native libraries have no MemoryError. These are the words of C++, libc, PyTorch, ONNX Runtime, TensorFlow and ours.
+_NO_MEMORY = re.compile(
+    r"std::bad_alloc|Cannot allocate memory|can't allocate memory|Failed to allocate memory|OOM when allocating"
+    r"|Out of memory[.:]|\bMemoryError\b"
+)
+_MACHINE_FAULTS = (errno.EMFILE, errno.ENFILE, errno.EIO)
 
 
 class CompileError(RuntimeError):
@@ -51,7 +58,10 @@ class CompileError(RuntimeError):
 
     @staticmethod
     def from_json(record: dict[str, Any]) -> CompileError:
-        error: CompileError = globals()[record["type"]](record["message"])
+        kind = globals().get(record["type"])  # the worker names it, and may be running a model's code
+        if not (isinstance(kind, type) and issubclass(kind, CompileError)):
+            kind = CompileError
+        error = kind(record["message"])
         error.stage, error.details = record["stage"], record["details"]
         return error
 
@@ -103,6 +113,12 @@ class LimitError(CompileError):
     users_fault = True
 
 
+class ResourceError(LimitError):
+    """The machine ran out of memory or disk, within any limit that the job set."""
+
+    users_fault = False
+
+
 def unsupported_operators(nodes: Mapping[str, Sequence[str]]) -> UnsupportedOperatorError:
     def describe(kind: str) -> str:
         names = list(dict.fromkeys(nodes[kind]))
@@ -118,8 +134,32 @@ def is_full(error: BaseException) -> bool:
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
-def full_disk() -> LimitError:
-    return LimitError("The temporary folder is full. Free some space, or set TMPDIR to a larger disk.")
+def full_disk() -> ResourceError:
+    return ResourceError("The temporary folder is full. Free some space, or set TMPDIR to a larger disk.")
+
+
+def says_no_memory(text: str) -> bool:
+    return bool(_NO_MEMORY.search(text))
+
+
+def _with_causes(error: BaseException | None) -> Iterator[BaseException]:
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def machine_fault(error: BaseException) -> CompileError | None:
+    """The failure of the machine that lies behind `error`, however a library or a handler has wrapped it."""
+    for cause in _with_causes(error):
+        if isinstance(cause, CompileError):
+            continue
+        if isinstance(cause, MemoryError) or says_no_memory(str(cause)):
+            return ResourceError(f"The job ran out of memory: {first_line(cause)}")
+        if isinstance(cause, OSError) and cause.errno in _MACHINE_FAULTS:
+            return CompileError(f"The system failed the job: {cause.strerror}.")
+    return None
 
 
 def missing_extra(what: str, extra: str) -> InputError:
@@ -136,10 +176,11 @@ def caught(cause: Exception) -> CompileError:
 
 
 def as_compile_error(error: Exception) -> CompileError:
+    if fault := machine_fault(error):
+        fault.stage = error.stage if isinstance(error, CompileError) else None
+        return fault
     if isinstance(error, CompileError):
         return error
-    if isinstance(error, MemoryError):
-        return LimitError(f"The job ran out of memory: {first_line(error)}")
     if is_full(error):
         return full_disk()
     return CompileError(f"neo-compile has a fault ({type(error).__name__}: {first_line(error)}). --debug shows where.")

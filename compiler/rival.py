@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from compiler.blame import raise_if_ours
 from compiler.errors import InputError, first_line
 from compiler.frameworks import Framework
 from compiler.job import Job
@@ -90,9 +91,8 @@ class Rival:
                 threads = 1
             self._run, self._inputs = reference.run, {spec.name: inputs[spec.name] for spec in source.inputs}
             theirs = self._run(self._inputs)
-        except MemoryError:
-            raise
         except Exception as error:  # each framework raises its own kinds
+            raise_if_ours(error)
             raise InputError(f"{reference.name} cannot run the model on these inputs: {first_line(error)}") from error
         name = f"{reference.name} (eager)" if framework in _EAGER else reference.name
         return {"Name": name, "Threads": threads, "Difference": _difference(ours, theirs)}

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar
 
+from compiler.blame import raise_if_ours
 from compiler.errors import CompileError, InputError, first_line
 from compiler.frameworks import TITLES, Framework
 from compiler.input_config import InputConfig, read_config
@@ -59,13 +60,14 @@ class AbstractModelLoader(ABC):
         return self._only(found, " or ".join(suffixes))
 
     @contextmanager
-    def _loading(self, path: Path) -> Iterator[None]:
-        """A library may raise anything on a damaged file, including MemoryError for a damaged size."""
+    def _loading(self, path: Path, parsing: bool = True) -> Iterator[None]:
+        """Reports a failure against the file, unless it is ours. `parsing` is as for `raise_if_ours`."""
         try:
             yield
         except CompileError:
             raise
         except Exception as error:
+            raise_if_ours(error, parsing)
             title = TITLES[self.framework]
             raise InputError(f"Framework cannot load the {title} model {path.name!r}: {first_line(error)}") from error
 

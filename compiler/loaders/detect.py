@@ -7,9 +7,9 @@ import re
 import zipfile
 import zlib
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
+from compiler.blame import raise_if_ours
 from compiler.errors import InputError
 from compiler.frameworks import TITLES, Framework
 from compiler.loaders.pickles.compression import decompressed
@@ -78,11 +78,17 @@ def _head(path: Path) -> bytes:
         with path.open("rb") as file:
             head = file.read(_HEAD_BYTES)
             file.seek(0)
-            with suppress(Exception):  # each decompressor has its own errors
-                return inner if re.match(_FIRST_GLOBAL, inner := decompressed(file, _HEAD_BYTES), re.DOTALL) else head
-    except OSError:
+            try:
+                inner = decompressed(file, _HEAD_BYTES)
+            except ImportError:  # lz4 comes with an extra, and this file may not be the model
+                return head
+            except Exception as error:  # each decompressor has its own errors
+                raise_if_ours(error, parsing=True)
+                return head
+    except OSError as error:
+        raise_if_ours(error)
         return b""
-    return head
+    return inner if re.match(_FIRST_GLOBAL, inner, re.DOTALL) else head
 
 
 def is_pickle(path: Path) -> bool:
