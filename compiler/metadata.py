@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from compiler.frameworks import Framework
+from compiler.independence import find_obstacle
 from compiler.ir.graph import Graph
 from compiler.job import Job
 from compiler.runtime.neo_runtime import FORMAT_VERSION
@@ -40,6 +41,12 @@ def runtime_metadata(
         },
         "Model": graph.signature(details or {}),
     }
+
+
+def row_metadata(graph: Graph) -> dict[str, Any]:
+    """Whether different clients' rows may share a call. It takes the graph as imported."""
+    obstacle = find_obstacle(graph)
+    return {"Rows": {"Independent": False, "Reason": obstacle} if obstacle else {"Independent": True}}
 
 
 def provenance(job: Job, framework: Framework, sources: Sequence[Path], folder: Path) -> dict[str, Any]:

@@ -24,7 +24,7 @@ from compiler.loaders.detect import is_model
 from compiler.loaders.factory import choose_loader
 from compiler.loaders.source import LoadSettings, SourceModel
 from compiler.locations import local
-from compiler.metadata import provenance, runtime_metadata, write_metadata
+from compiler.metadata import provenance, row_metadata, runtime_metadata, write_metadata
 from compiler.package import package
 from compiler.precision.support import check_target
 from compiler.runtime import Model
@@ -112,6 +112,7 @@ def _build(job: Job, converted: _Converted, graph: Graph, work: Path, report: Re
 
     report("optimise")
     target = _with_chosen_cpu(job)
+    rows = row_metadata(graph)
     optimise(graph)
     program, placement_notes = place(graph, target, allows_winograd(job.options), job.precision == "bfloat16")
     _dump(job, "3-optimised.txt", graph)
@@ -124,7 +125,7 @@ def _build(job: Job, converted: _Converted, graph: Graph, work: Path, report: Re
     report("link")
     folder, archive, runtime = work / "artifact", work / ARCHIVE_NAME, target.cpu.architecture.runtime_name
     link(generated, target.cpu, folder)
-    metadata = runtime_metadata(graph, target, program.device, source.details)
+    metadata = runtime_metadata(graph, target, program.device, source.details) | rows
     metadata |= provenance(job, framework, source.files, folder)
     write_metadata(metadata, folder)
 

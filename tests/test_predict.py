@@ -162,7 +162,7 @@ def test_fixed_batches_are_full_across_files(tmp_path, monkeypatch):
         save(tmp_path / f"{name}.parquet", {"k": part + 1000, **dict(zip("uvw", rows[part].T, strict=True))})
     monkeypatch.setattr(Model, "run", lambda model, inputs: calls.append(inputs[1] - 1000) or real(model, inputs))
     relu, negated = predicted(artifact, tmp_path).columns
-    assert [k.tolist() for k in calls if k[0] >= 0] == [[0, 1, 2, 3], [4, 5, 6, 7], [8, 9, 10, 10]]
+    assert [k.tolist() for k in calls] == [[0, 1, 2, 3], [4, 5, 6, 7], [8, 9, 10, 10]]
     assert negated.to_pylist() == list(range(-1000, -1011, -1))
     assert relu.to_pylist() == np.maximum(rows, 0).astype("f4").tolist()
     assert "no column for input 'k'" in refused(artifact, save(tmp_path / "bad", {"x": [[1, 2, 3]], "label": [1]}))
@@ -246,7 +246,7 @@ def test_an_answer_does_not_depend_on_the_neighbours_lengths(tmp_path):
     assert "row 2: the model cannot run" in refused(artifact, save(tmp_path / "a", {"ids": [[1], [10], [2]]}))
 
 
-def test_rows_that_interact_run_alone_or_are_refused(tmp_path):
+def test_rows_that_interact_run_alone(tmp_path):
     def centred(rows):
         x = (net := Net()).input(rows, 2, name="x")
         return network(net.model(net.Sub(x, net.ReduceMean(x)), net.ReduceSum(x, keepdims=0)))
@@ -255,7 +255,22 @@ def test_rows_that_interact_run_alone_or_are_refused(tmp_path):
     differences, sums = predicted(centred("batch"), path, says="one row at a time").columns
     np.testing.assert_array_equal(differences.to_pylist(), [[-1, 1], [-10, 10], [np.nan] * 2, [2, -2]])
     np.testing.assert_array_equal(sums, [4, 40, np.nan, 4])
-    assert "Compile it with a first dimension of 1" in refused(centred(4), path)
+    padded, sums = predicted(centred(4), path, says="as a batch of 4 copies").columns
+    np.testing.assert_array_equal(padded.to_pylist(), differences.to_pylist())
+    np.testing.assert_array_equal(sums, [16, 160, np.nan, 16])
+    net = Net()
+    uneven = network(net.model(net.MatMul(net.input(4, 2), net.input(2, 3))))
+    assert "its first dimension does not count rows" in refused(uneven, path)
+
+
+@pytest.mark.parametrize("rows", ["batch", 3])
+def test_a_missing_value_is_never_filled_from_another_row(rows, tmp_path):
+    x = (net := Net()).input(rows, 2, name="x")
+    known = net.Where(net.IsNaN(x), 0.0, x)
+    filled = net.Where(net.IsNaN(x), net.ReduceMax(known, np.array([0]), name="fill"), x)
+    path = save(tmp_path / "a", {"x": [[7, 8], [None, 1], [9, None], [5, 6]]})
+    (result,) = predicted(network(net.model(filled)), path, says="Layer 'fill' (ReduceMax) may depend").columns
+    assert result.to_pylist() == [[7, 8], [0, 1], [9, 0], [5, 6]]
 
 
 @settings(max_examples=50)

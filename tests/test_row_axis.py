@@ -1,61 +1,61 @@
-"""Which models may have their rows merged and split."""
+"""Which models may have their rows merged and split, and what the others get."""
+
+import json
+import shutil
+from contextlib import closing
 
 import numpy as np
-import onnx
 import pytest
 
 from compiler.row_axis import RowAxis, find_row_axis
-from compiler.runtime import Model
-from graphs import Net, compile_here, transformer
-
-FIRST = np.array([0])
-
-
-def axis_of(model, folder, **options):
-    artifact, _ = compile_here(model, folder, **options)
-    with Model(artifact) as loaded:
-        return find_row_axis(loaded, artifact)
+from compiler.serving.loading import LazyModel, Memory
+from compiler.serving.merging import answer_all
+from graphs import Net, compile_here
+from servers import artifact
 
 
-def dynamically_quantised(net, x):
-    steps, scale, zero = net.DynamicQuantizeLinear(x, outputs=3)
-    return net.DequantizeLinear(steps, scale, zero)
+def without_a_proof(name, folder):
+    """The artifact as a neo-compile that had no proof wrote it."""
+    path = shutil.copytree(artifact(name), folder / name) / "compiled.meta"
+    metadata = json.loads(path.read_text())
+    del metadata["Rows"]
+    path.write_text(json.dumps(metadata))
+    return path.parent
 
 
-def over_the_row_count(net, x):
-    return net.Div(x, net.Cast(net.Shape(x, end=1), to=onnx.TensorProto.FLOAT))
+def served(folder, requests):
+    """Each request's first output, and how many requests each batch merged."""
+    runs = []
+    with closing(Memory()) as memory, LazyModel("m", lambda: folder, memory).use() as model:
+        batches = answer_all(model, enumerate([x] for x in requests), 100, runs.append)
+        return [outputs[0] for batch in batches for _, outputs in batch], runs
 
 
-CASES = {
-    "softmax within a row": ("batch", lambda net, x: net.Softmax(x, axis=1), RowAxis(None)),
-    "a fixed batch": (6, lambda net, x: net.Relu(x), RowAxis(6)),
-    "a batch of one": (1, lambda net, x: net.Softmax(x, axis=0), RowAxis(1)),
-    "softmax over the batch": ("batch", lambda net, x: net.Softmax(x, axis=0), None),
-    "a label after the batch's mean": (
-        "batch",
-        lambda net, x: net.ArgMax(net.Sub(x, net.ReduceMean(x, FIRST)), axis=1),
-        None,
-    ),
-    "dynamic quantisation": ("batch", dynamically_quantised, None),
-    "the number of rows": ("batch", over_the_row_count, None),
-    "a row's place": (6, lambda net, x: net.Add(x, net.normal(6, 4)), None),
-    "pairs of rows": ("batch", lambda net, x: net.MatMul(x, net.Transpose(x)), None),
-    "a count that the data decides": ("batch", lambda net, x: net.Transpose(net.NonZero(x)), None),
-    "a scalar input": ("batch", lambda net, x: net.Mul(x, net.input(value=np.float32(2))), None),
-}
+def test_the_proof_is_in_the_metadata(compiled):
+    assert compiled.metadata["Rows"] == {"Independent": True}
+    assert find_row_axis(compiled.metadata) == RowAxis(None)
+    centred = json.loads((artifact("centred") / "compiled.meta").read_text())
+    assert centred["Rows"]["Independent"] is False and "(ReduceMean)" in centred["Rows"]["Reason"]
+    assert find_row_axis(centred) is None
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_small_models(case, tmp_path):
-    rows, build, expected = CASES[case]
+def test_an_unproved_fixed_batch_is_padded_with_the_requests_own_rows(tmp_path):
     net = Net()
-    assert axis_of(net.model(build(net, net.input(rows, 4))), tmp_path, verify=False) == expected
+    x = net.input(4, 2)
+    folder, _ = compile_here(net.model(net.Sub(x, net.ReduceMean(x, np.array([0])))), tmp_path, verify=False)
+    requests = [np.arange(2 * rows, dtype="f4").reshape(rows, 2) * rows for rows in (1, 2, 1, 4, 6)]
+    results, runs = served(folder, requests)
+    assert runs == [1] * len(requests)
+    for x, y in zip(requests, results, strict=True):
+        np.testing.assert_array_equal(y, np.concatenate([part - part.mean(0) for part in (x[:4], x[4:]) if len(part)]))
 
 
-def test_a_network_with_its_stored_inputs(compiled):
-    with Model(compiled.artifact) as model:
-        assert find_row_axis(model, compiled.artifact) == RowAxis(None)
+@pytest.mark.parametrize(("name", "runs"), [("double", [1, 1]), ("forest", [2])])
+def test_without_a_recorded_proof_only_tabular_models_merge(name, runs, tmp_path):
+    assert served(without_a_proof(name, tmp_path), [np.ones((1, 4), "f4")] * 2)[1] == runs
 
 
-def test_attention_over_token_ids(tmp_path):
-    assert axis_of(transformer(), tmp_path) == RowAxis(None)
+def test_without_a_recorded_proof_a_fixed_batch_takes_any_number_of_rows(tmp_path):
+    requests = [np.arange(1, 2 * rows + 1).reshape(rows, 2) for rows in (1, 1, 2, 7)]
+    results, runs = served(without_a_proof("fixed", tmp_path), requests)
+    assert runs == [1] * 4 and [y.tolist() for y in results] == [(60 // x).tolist() for x in requests]

@@ -22,7 +22,7 @@ from compiler.predict.names import Names, show_names
 from compiler.predict.scorer import Scorer
 from compiler.predict.source import Source
 from compiler.predict.tables import TableReader, with_retries
-from compiler.row_axis import find_row_axis, is_tabular
+from compiler.row_axis import find_row_axis, is_tabular, why_unproved
 from compiler.runtime import Model
 
 _BATCH_BYTES = 16 << 20
@@ -146,6 +146,14 @@ def _sizes(rows: int, row_bytes: int, call_rows: int) -> tuple[int, int]:
     return batch, batches * batch
 
 
+def _warn_of_single_rows(scorer: Scorer, reason: str) -> None:
+    copies = f", as a batch of {scorer.fixed_rows} copies" if scorer.fixed_rows != 1 else ""
+    log.say(f"The model's rows are not proved independent, so it runs one row at a time{copies}. {reason}", "warning")
+    whole = [output.field.name for output in scorer.outputs if not output.has_rows]
+    if copies and whole:
+        log.say(f"Each row gets {show_names(whole)} for its whole batch of copies.", "warning")
+
+
 def make_plan(request: Request, model: Model) -> Plan:
     signature = model.metadata["Model"]
     inputs = [Input.of(spec) for spec in signature["Inputs"]]
@@ -153,19 +161,19 @@ def make_plan(request: Request, model: Model) -> Plan:
         raise InputError("The model has no inputs to feed from a table.")
     if unknown := [name for name in request.maps if name not in model.input_names]:
         raise InputError(f"--map names {show_names(unknown)}, but the inputs are {show_names(model.input_names)}.")
-    axis = find_row_axis(model, request.artifact)
+    axis = find_row_axis(model.metadata)
     Scorer(signature, axis, [])  # it refuses an unsuitable model before any table is read
     scanned = (tables := _Tables(request, inputs)).scan_all(model.threads)
     for note in (note for it in scanned for note in it.table.notes):
         log.say(note, "warning")
     for feed in tables.feeds:
         log.say(str(feed), "warning" if feed.is_unchecked else "info")
-    if axis is None:
-        log.say("The model does not answer each row of a batch on its own, so it runs one row at a time.", "warning")
-
     scorer = Scorer(signature, axis, tables.feeds)
+    if scorer.alone:
+        _warn_of_single_rows(scorer, why_unproved(model.metadata) or "")
+
     kept = _kept_fields(request.keep, scanned, model.output_names)
-    types, stated, may_pad = [it.type for it in kept], bool(request.decimal), not is_tabular(model)
+    types, stated, may_pad = [it.type for it in kept], bool(request.decimal), not is_tabular(model.metadata)
     sources = [Source(it.table, it.feeds, it.kept, types, stated, may_pad) for it in scanned if it.table.rows]
     rows, sizes = sum(source.table.rows for source in sources), (1, 1)
     if rows:

@@ -32,31 +32,33 @@ Shapes = Sequence[Sequence[int]]
 class Output:
     field: pa.Field
     shape: tuple[int | str, ...]  # of one row
-    has_rows: bool  # otherwise a call is one row, and the whole output is that row's
+    has_rows: bool  # otherwise a call holds one row and its copies, and the whole output is that row's
 
 
 def _guess(shape: Sequence[int | str]) -> list[int]:
     return [_GUESSED_EXTENT if isinstance(n, str) else n for n in shape]
 
 
-def _check_single_rows(specs: Sequence[Mapping[str, Any]]) -> None:
-    for spec in specs:
-        if spec["shape"] and spec["shape"][0] not in (-1, 1):
-            raise InputError(
-                f"The model does not answer each row of a batch on its own, and input {spec['name']!r}, of shape "
-                f"{show_shape(spec['shape'])}, cannot take a single row. Compile it with a first dimension of 1."
-            )
+def _fixed_rows(specs: Sequence[Mapping[str, Any]]) -> int:
+    """The rows of a call that holds one row and its copies. A first dimension that is free takes any number."""
+    fixed = {spec["shape"][0] for spec in specs if spec["shape"]} - {-1}
+    if len(fixed) > 1 or 0 in fixed:
+        shapes = " and ".join(f"{spec['name']!r} of shape {show_shape(spec['shape'])}" for spec in specs)
+        raise InputError(
+            f"The model takes {shapes}, so its first dimension does not count rows. Compile it with the same first "
+            "dimension for every input."
+        )
+    return int(max(fixed, default=1))
 
 
 class Scorer:
     def __init__(self, signature: Mapping[str, Any], axis: RowAxis | None, feeds: Sequence[Feed]) -> None:
-        """Where rows affect each other, `axis` is None, and each is given a call of its own."""
-        if axis is None:
-            _check_single_rows(signature["Inputs"])
-        self.feeds, self.fixed_rows = feeds, axis.size if axis else 1
+        self.feeds = feeds
+        self.alone = axis is None or not axis.independent  # each row is given a call of its own
+        self.fixed_rows = axis.size if axis else _fixed_rows(signature["Inputs"])
         self._scalars = [not spec["shape"] for spec in signature["Inputs"]]
         self._described = {feed.source for feed in feeds}
-        row_sizes = {1, self.fixed_rows, *(dimensions(spec)[0] for spec in signature["Inputs"] if spec["shape"])}
+        row_sizes = {self.fixed_rows, *(dimensions(spec)[0] for spec in signature["Inputs"] if spec["shape"])}
         self.outputs = []
         for spec in signature["Outputs"]:
             has_rows = bool(spec["shape"]) and dimensions(spec)[0] in row_sizes
@@ -67,6 +69,8 @@ class Scorer:
 
     def call_rows(self, shapes: Shapes | None = None) -> int:
         """For rows of these shapes, or else of likely ones."""
+        if self.alone:
+            return 1
         shapes = shapes or [_guess(feed.input.shape) for feed in self.feeds]
         types = [feed.input.dtype for feed in self.feeds]
         weights = [_INDEX_WEIGHT if dtype.kind in "iu" and dtype.itemsize > 2 else 1 for dtype in types]
@@ -140,10 +144,10 @@ class Scorer:
         if self.fixed_rows and count < self.fixed_rows:  # with a real row, since zeros may be refused
             arrays = [np.concatenate([x, np.repeat(x[-1:], self.fixed_rows - count, axis=0)]) for x in arrays]
         results = model.run([x[0] if scalar else x for x, scalar in zip(arrays, self._scalars, strict=True)])
-        results = [y if output.has_rows else y[None] for y, output in zip(results, self.outputs, strict=True)]
-        if any(len(y) != len(arrays[0]) for y in results):
+        pairs = list(zip(results, self.outputs, strict=True))
+        if any(output.has_rows and len(y) != len(arrays[0]) for y, output in pairs):
             raise ModelError("It does not give one row of each output for one row of input.")
-        return [y[:count] for y in results]
+        return [y[:count] if output.has_rows else y[None] for y, output in pairs]
 
     def _call(self, model: Model, lists: Mapping[str, pa.Array], shapes: Shapes, rows: np.ndarray) -> list[pa.Array]:
         arrays = [self._tensor(feed, lists, shape) for feed, shape in zip(self.feeds, shapes, strict=True)]

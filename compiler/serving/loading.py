@@ -188,7 +188,6 @@ class LazyModel:
         self.name, self._locate, self._memory, self._threads = name, locate, memory, threads
         self._loading = threading.Lock()
         self._current: Loaded | None = None
-        self._probed: tuple[Any, RowAxis | None] = (None, None)
 
     @contextmanager
     def use(self) -> Iterator[Loaded]:
@@ -239,12 +238,6 @@ class LazyModel:
 
     def _open(self, loaded: Loaded, artifact: Path) -> None:
         model = Model(artifact, self._threads)
-        if model.metadata != self._probed[0]:  # the probe takes several runs, so a reload does not repeat it
-            self._probed = model.metadata, find_row_axis(model, artifact)
-            if self._memory.budget:  # the probe's working memory would escape the count
-                model.close()
-                model = Model(artifact, self._threads)
-                if model.metadata != self._probed[0]:
-                    raise ModelError("The artifact was replaced while it loaded.")
         loaded.inputs, loaded.outputs = (model.metadata["Model"][kind] for kind in ("Inputs", "Outputs"))
-        loaded.model, loaded.axis = model, self._probed[1]
+        loaded.axis = find_row_axis(model.metadata)
+        loaded.model = model

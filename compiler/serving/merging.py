@@ -1,4 +1,4 @@
-"""Runs several requests as one batch, and gives each its own rows back.
+"""Runs several requests as one batch, and gives each its own rows back, where rows are proved independent.
 
 An exported Triton model carries a copy of this file, so it needs only numpy and the runtime.
 """
@@ -26,7 +26,7 @@ def answer_all(
 
     `count_run` is told how many requests each batch merged.
     """
-    most = min(model.axis.size or max_rows, max_rows) if model.axis else 0
+    most = min(model.axis.size or max_rows, max_rows) if model.axis and model.axis.independent else 0
     groups: dict[Any, list[tuple[Key, Arrays]]] = {}
     rows = size = 0
 
@@ -90,8 +90,8 @@ def _run_rows(model: Loaded, arrays: Arrays) -> Arrays:
         return _run_exactly(model, arrays)
     parts = []
     for start in range(0, rows, size):
-        # The padding repeats a real row, since a model may refuse zeros.
-        chosen = np.minimum(np.arange(start, start + size), rows - 1)
+        # The padding repeats the call's own rows, since a model may refuse zeros, or let them change its answers.
+        chosen = start + np.arange(size) % min(rows - start, size)
         parts.append(_run_exactly(model, [array[chosen] for array in arrays]))
     return [np.concatenate(pieces)[:rows] for pieces in zip(*parts, strict=True)]
 
