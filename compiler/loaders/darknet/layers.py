@@ -1,128 +1,47 @@
-"""Darknet's layers. Each takes the network so far and its section, and gives its output."""
+"""Darknet's layers. Each takes the network so far and its section, and gives its output.
+
+They follow AlexeyAB's fork, and pjreddie's for what only that one has.
+"""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from compiler.errors import InputError, InvalidAttributeError, UnsupportedAttributeError
-from compiler.loaders.darknet.files import Section, Weights
+from compiler.loaders.darknet.activations import activate
+from compiler.loaders.darknet.files import Section
+from compiler.loaders.darknet.heads import yolo
+from compiler.loaders.darknet.network import Feature, Network
+from compiler.loaders.darknet.weighted_layers import connected, convolutional
 
-BATCH_NORM_EPSILON = 1e-5
-
-
-class Feature(NamedTuple):
-    wire: Any
-    channels: int
-    height: int
-    width: int
-
-
-@dataclass
-class Network:
-    writer: Any  # an OnnxWriter, or a stand-in while the weights are being counted
-    weights: Weights
-    image: Feature
-    features: list[Feature] = field(default_factory=list)
-
-    @property
-    def last(self) -> Feature:
-        return self.features[-1] if self.features else self.image
-
-    def earlier(self, section: Section, key: str) -> list[Feature]:
-        numbers = [n if n >= 0 else len(self.features) + n for n in section.integers(key)]
-        if not all(0 <= n < len(self.features) for n in numbers):
-            raise InvalidAttributeError(f"{key}={section.options[key]} names a layer that does not come before it.")
-        return [self.features[n] for n in numbers]
-
-
-_ACTIVATIONS: dict[str, Callable[[Any, Any], Any]] = {
-    "linear": lambda w, x: x,
-    "leaky": lambda w, x: w.LeakyRelu(x, alpha=0.1),
-    "relie": lambda w, x: w.LeakyRelu(x, alpha=0.01),
-    "relu": lambda w, x: w.Relu(x),
-    "relu6": lambda w, x: w.Clip(x, 0.0, 6.0),
-    "elu": lambda w, x: w.Elu(x),
-    "tanh": lambda w, x: w.Tanh(x),
-    "logistic": lambda w, x: w.Sigmoid(x),
-    "mish": lambda w, x: w.Mish(x),
-    **dict.fromkeys(("swish", "silu"), lambda w, x: w.Mul(x, w.Sigmoid(x))),
-}
 # Options that change what a layer computes, in ways that we do not follow.
 _UNSUPPORTED_OPTIONS = (
     *("antialiasing", "binary", "xnor", "flipped", "dontload", "dontloadscales", "numload", "coordconv", "sway"),
     *("rotate", "stretch", "stretch_sway", "maxpool_depth", "weights_type", "reverse", "flatten", "extra", "scale_wh"),
-    *("tree", "spatial", "classfix", "background"),
+    *("tree", "spatial", "classfix", "background", "maxpool_zero_nonmax"),
 )
 
 
 def check_options(section: Section) -> None:
     for key, value in section.options.items():
-        if key == "share_index" or (key in _UNSUPPORTED_OPTIONS and section.flag(key)):
+        switched_on = value != "none" and value.strip("0.") != ""
+        if key == "share_index" or (key in _UNSUPPORTED_OPTIONS and switched_on):
             raise UnsupportedAttributeError(f"{key}={value} is not supported.")
 
 
-def _activated(net: Network, section: Section, x: Any, default: str) -> Any:
-    if (name := section.options.get("activation", default)) not in _ACTIVATIONS:
-        raise UnsupportedAttributeError(f"the activation {name!r} is not supported.")
-    return _ACTIVATIONS[name](net.writer, x)
-
-
-def _strides(section: Section) -> list[int]:
-    return [section.integer(key, section.integer("stride", 1)) for key in ("stride_y", "stride_x")]
-
-
-def _slid(x: Feature, reach: int, padding: int, strides: list[int]) -> list[int]:
-    if min(x.height, x.width) + padding < reach:
-        raise InputError(f"its input, {x.height} by {x.width}, is smaller than its window. Use a larger image.")
-    return [(extent + padding - reach) // step + 1 for extent, step in zip(x[2:], strides, strict=True)]
-
-
-def _normalisation(net: Network, section: Section, count: int) -> list[np.ndarray]:
-    return [net.weights.take(count) for _ in range(3 * section.flag("batch_normalize"))]
-
-
-def _biased(net: Network, section: Section, y: Any, bias: np.ndarray, statistics: list[np.ndarray]) -> Any:
-    if statistics:
-        y = net.writer.BatchNormalization(y, statistics[0], bias, *statistics[1:], epsilon=BATCH_NORM_EPSILON)
-    else:
-        y = net.writer.Add(y, bias.reshape(-1, 1, 1))
-    return _activated(net, section, y, "logistic")
-
-
-def convolutional(net: Network, section: Section) -> Feature:
-    x, strides = net.last, _strides(section)
-    filters, size, groups, dilation = (section.integer(key, 1) for key in ("filters", "size", "groups", "dilation"))
-    if x.channels % groups or filters % groups:
-        raise InvalidAttributeError(f"{groups} groups do not divide {x.channels} channels and {filters} filters.")
-    dilation = dilation if size > 1 else 1
-    pad = dilation * (size // 2 if section.flag("pad") else section.integer("padding", 0, least=0))
-    bias, statistics = net.weights.take(filters), _normalisation(net, section, filters)
-    kernel = net.weights.take(filters, x.channels // groups, size, size)
-    y = net.writer.Conv(x.wire, kernel, strides=strides, pads=[pad] * 4, group=groups, dilations=[dilation] * 2)
-    space = _slid(x, (size - 1) * dilation + 1, 2 * pad, strides)
-    return Feature(_biased(net, section, y, bias, statistics), filters, *space)
-
-
-def connected(net: Network, section: Section) -> Feature:
-    w, inputs, outputs = net.writer, math.prod(net.last[1:]), section.integer("output", 1)
-    bias = net.weights.take(outputs)
-    matrix = net.weights.take(inputs, outputs) if net.weights.transposed else net.weights.take(outputs, inputs).T
-    y = w.Reshape(w.MatMul(w.Flatten(net.last.wire), matrix), [0, outputs, 1, 1])
-    return Feature(_biased(net, section, y, bias, _normalisation(net, section, outputs)), outputs, 1, 1)
-
-
 def maxpool(net: Network, section: Section) -> Feature:
-    x, strides = net.last, _strides(section)
+    x = net.last
+    strides = section.strides()
     size = section.integer("size", section.integer("stride", 1))
     padding = section.integer("padding", size - 1, least=0)
     pads = [padding // 2] * 2 + [padding - padding // 2] * 2
+    if max(pads) >= size:
+        raise UnsupportedAttributeError(f"padding={padding} is not supported: a window could hold nothing else.")
     y = net.writer.MaxPool(x.wire, kernel_shape=[size] * 2, strides=strides, pads=pads)
-    return Feature(y, x.channels, *_slid(x, size, padding, strides))
+    return Feature(y, x.channels, *x.after_window(size, padding, strides))
 
 
 def avgpool(net: Network, _: Section) -> Feature:
@@ -130,17 +49,20 @@ def avgpool(net: Network, _: Section) -> Feature:
 
 
 def softmax(net: Network, section: Section) -> Feature:
-    w, x = net.writer, net.last
-    scores = w.Div(w.Reshape(x.wire, [0, section.integer("groups", 1), -1]), section.number("temperature", 1))
+    w = net.writer
+    x = net.last
+    groups = section.integer("groups", 1)
+    temperature = section.number("temperature", 1)
+    if x.channels * x.height * x.width % groups or temperature <= 0:
+        raise InvalidAttributeError("groups must divide its input, and temperature must be above 0.")
+    scores = w.Div(w.Reshape(x.wire, [0, groups, -1]), temperature)
     return x._replace(wire=w.Reshape(w.Softmax(scores), [0, *x[1:]]))
 
 
 def route(net: Network, section: Section) -> Feature:
-    parts, groups, group = (
-        net.earlier(section, "layers"),
-        section.integer("groups", 1),
-        section.integer("group_id", 0, 0),
-    )
+    parts = net.earlier(section, "layers")
+    groups = section.integer("groups", 1)
+    group = section.integer("group_id", 0, least=0)
     if len({part[2:] for part in parts}) > 1:
         shown = " and ".join(f"{part.height} by {part.width}" for part in parts)
         raise InputError(f"it joins layers of {shown}. The image's height and width should be multiples of 32.")
@@ -151,25 +73,47 @@ def route(net: Network, section: Section) -> Feature:
     return Feature(net.writer.Concat(*wires, axis=1) if len(wires) > 1 else wires[0], sum(shares), *parts[0][2:])
 
 
+def _fitted(net: Network, other: Feature) -> Any:
+    """A shortcut's term: every n-th pixel of a larger layer, and of any layer the channels that both have."""
+    x = net.last
+    if other[1:] == x[1:]:
+        return other.wire
+    step = other.width // x.width
+    refusal = f"adding a layer of {other[1:]} to one of {x[1:]} is not supported"
+    if step < 1 or other.height // x.height != step:
+        raise UnsupportedAttributeError(f"{refusal}.")
+    if other[2:] != x[2:] and net.weights.from_alexeyab:
+        raise UnsupportedAttributeError(f"{refusal} in AlexeyAB's Darknet, whose versions add different pixels.")
+    stops = [x.channels, x.height * step, x.width * step]
+    term = net.writer.Slice(other.wire, [0] * 3, stops, [1, 2, 3], [1, step, step])
+    return net.writer.Pad(term, [0, max(0, x.channels - other.channels)], None, [1])
+
+
 def shortcut(net: Network, section: Section) -> Feature:
-    """Of a larger layer it takes every n-th pixel, and of any layer the channels that both have."""
-    w, x = net.writer, net.last
-    y = w.Mul(x.wire, alpha) if (alpha := section.number("alpha", 1)) != 1 else x.wire
-    for other in net.earlier(section, "from"):
-        term, step = other.wire, other.width // x.width
-        if other[1:] != x[1:]:
-            if step < 1 or other.height // x.height != step:
-                raise UnsupportedAttributeError(f"adding a layer of {other[1:]} to one of {x[1:]} is not supported.")
-            term = w.Slice(term, [0] * 3, [x.channels, x.height * step, x.width * step], [1, 2, 3], [1, step, step])
-            term = w.Pad(term, [0, max(0, x.channels - other.channels)], None, [1])
-        y = w.Add(y, w.Mul(term, beta) if (beta := section.number("beta", 1)) != 1 else term)
-    return x._replace(wire=_activated(net, section, y, "linear"))
+    w = net.writer
+    x = net.last
+    others = net.earlier(section, "from")
+    alpha = section.number("alpha", 1)
+    beta = section.number("beta", 1)
+    if alpha == beta == 1:
+        y = x.wire
+        for other in others:
+            y = w.Add(y, _fitted(net, other))
+    elif net.weights.from_alexeyab or len(others) > 1:
+        raise UnsupportedAttributeError("alpha and beta are not supported in a model of AlexeyAB's Darknet.")
+    else:
+        shared = w.Less(w.Reshape(w.Range(0, x.channels, 1), [-1, 1, 1]), others[0].channels)
+        y = w.Where(shared, w.Add(w.Mul(x.wire, alpha), w.Mul(_fitted(net, others[0]), beta)), x.wire)
+    return x._replace(wire=activate(w, section, y, "linear"))
 
 
 def multiply(net: Network, section: Section) -> Feature:
-    """[sam] and [scale_channels]."""
+    """[sam] has a factor for each value of an earlier layer, and [scale_channels] one for each of its channels."""
     other = net.earlier(section, "from")[0]
-    return other._replace(wire=_activated(net, section, net.writer.Mul(other.wire, net.last.wire), "linear"))
+    needed = other[1:] if section.kind == "sam" else (other.channels, 1, 1)
+    if net.last[1:] != needed:
+        raise InvalidAttributeError(f"the layer before it must give {needed}, not {net.last[1:]}.")
+    return other._replace(wire=activate(net.writer, section, net.writer.Mul(other.wire, net.last.wire), "linear"))
 
 
 def upsample(net: Network, section: Section) -> Feature:
@@ -199,14 +143,16 @@ def crop(net: Network, section: Section) -> Feature:
     return Feature(y if section.flag("noadjust") else w.Sub(w.Mul(y, 2.0), 1.0), x.channels, *size)
 
 
-LAYERS: dict[str, Callable[[Network, Section], Feature]] = {
+LAYERS: dict[str, Callable[[Network, Section], Feature | None]] = {
     **dict.fromkeys(("convolutional", "conv"), convolutional),
     **dict.fromkeys(("connected", "conn"), connected),
     **dict.fromkeys(("maxpool", "max"), maxpool),
     **dict.fromkeys(("avgpool", "avg"), avgpool),
     **dict.fromkeys(("softmax", "soft"), softmax),
     **dict.fromkeys(("sam", "scale_channels"), multiply),
-    **dict.fromkeys(("dropout", "cost", "yolo", "region"), lambda net, _: net.last),
+    **dict.fromkeys(("cost", "region"), lambda net, _: None),
+    "dropout": lambda net, _: net.last,
+    "yolo": yolo,
     "route": route,
     "shortcut": shortcut,
     "upsample": upsample,

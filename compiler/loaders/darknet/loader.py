@@ -13,7 +13,8 @@ from compiler.input_config import PartialSpec, resolve_inputs
 from compiler.loaders.base import AbstractModelLoader
 from compiler.loaders.darknet.files import Section, Weights, read_cfg
 from compiler.loaders.darknet.heads import HEADS, decode
-from compiler.loaders.darknet.layers import LAYERS, Feature, Network, check_options
+from compiler.loaders.darknet.layers import LAYERS, check_options
+from compiler.loaders.darknet.network import Feature, Network
 from compiler.loaders.onnx_reference import open_converted_reference
 from compiler.loaders.onnx_writer import OnnxWriter
 from compiler.loaders.source import SourceModel
@@ -33,16 +34,21 @@ def _label(number: int, section: Section) -> str:
 
 def _walk(net: Network, layers: list[Section], writer: OnnxWriter, decoded: bool) -> list[tuple[str, Any]]:
     """Returns the heads' outputs or, in a classifier, the last layer's."""
-    heads, last, flat = [], ("", None), False
+    heads = []
+    name, wire = "", net.image.wire
+    flat = False
     for number, section in enumerate(layers):
-        with writer.layer(_label(number, section), f"Line {section.line},"):
+        label = _label(number, section)
+        with writer.layer(label, f"Line {section.line},"):
             check_options(section)
             if section.kind in HEADS:
-                heads.append((_label(number, section), decode(net, section) if decoded else net.last.wire))
-            net.features.append(LAYERS[section.kind](net, section))
-        flat = section.kind.startswith("conn") or (flat and section.kind.startswith(("soft", "dropout", "cost")))
-        last = last if section.kind == "cost" else (_label(number, section), net.last.wire)
-    return heads or [(last[0], net.writer.Flatten(net.last.wire) if flat else net.last.wire)]
+                heads.append((label, decode(net, section) if decoded else net.last.wire))
+            output = LAYERS[section.kind](net, section)
+        net.features.append(output)
+        if output:
+            name, wire = label, output.wire
+            flat = section.kind.startswith("conn") or (flat and section.kind.startswith(("soft", "dropout")))
+    return heads or [(name, net.writer.Flatten(wire) if flat else wire)]
 
 
 class DarknetModelLoader(AbstractModelLoader):
