@@ -260,7 +260,10 @@ def test_rows_that_interact_run_alone(tmp_path):
     np.testing.assert_array_equal(sums, [16, 160, np.nan, 16])
     net = Net()
     uneven = network(net.model(net.MatMul(net.input(4, 2), net.input(2, 3))))
-    assert "its first dimension does not count rows" in refused(uneven, path)
+    assert "first dimension does not count rows" in refused(uneven, path)
+    net = Net()
+    total = network(net.model(net.ReduceSum(net.input(4, 2))))
+    assert "Compile it with a first dimension of 1" in refused(total, path)
 
 
 @pytest.mark.parametrize("rows", ["batch", 3])

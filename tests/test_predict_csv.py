@@ -14,11 +14,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from compiler.predict import csv_cells
-from compiler.predict.csv_file import CsvReader
+from compiler.predict.csv_file import CsvOptions, CsvReader
 from compiler.predict.numbers import to_numbers
 from compiler.predict.tables import RowError, read_rows
 from graphs import Net
-from predictions import FEATURES, assert_scores, forest, network, people, predicted, refused
+from predictions import FEATURES, assert_scores, booster, forest, network, people, predicted, refused
 
 FRAME = people(12).assign(name=["Zoë", 'Bob, "Jr"; x', "two\nlines", "NA"] * 3)
 KEEP = ("--keep", "id", "--keep", "name")
@@ -110,6 +110,53 @@ def test_a_fault_is_named_with_its_row(rows, message, saved):
     assert message in refused(forest(), saved(HEADER + rows))
 
 
+def features_with_empty_rows(*rows):
+    frame = FRAME[FEATURES].astype(float)
+    frame.iloc[list(rows)] = np.nan
+    return frame
+
+
+@pytest.mark.parametrize("block_bytes", [16, 1 << 20])
+@pytest.mark.parametrize("row", [0, 7])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"sep": ";", "decimal": ","}, {"sep": "\t", "header": False}, {"quoting": csv.QUOTE_ALL}, {"sep": "~"}],
+)
+def test_an_empty_row_of_features_has_two_meanings(options, row, block_bytes, saved, monkeypatch):
+    monkeypatch.setattr(csv_cells, "BLOCK_BYTES", block_bytes)
+    frame = features_with_empty_rows(row, 9, 11)
+    job = [forest(named=False), saved(text(frame, **options).replace("~", ", "))]
+    said = refused(*job)
+    assert f"a.csv, line {row + 1 + options.get('header', True)}: the row is empty" in said
+    for meaning, expected in (("missing", frame), ("skip", frame.dropna(how="all"))):
+        assert f"--empty-rows {meaning}" in said
+        scores = predicted(*job, "--empty-rows", meaning)["output"]
+        np.testing.assert_allclose(scores, booster().inplace_predict(expected.to_numpy()), rtol=1e-5)
+
+
+def test_empty_rows_are_refused_wherever_a_row_follows(tmp_path):
+    frame = features_with_empty_rows(10, 11)
+    (tmp_path / "a.csv").write_text(text(frame))
+    assert len(predicted(forest(), tmp_path, says="give --empty-rows missing")) == 10
+    assert len(predicted(forest(), tmp_path, "--empty-rows=missing")) == 12
+    frame.to_parquet(tmp_path / "b.parquet")
+    assert "a.csv, line 12:" in refused(forest(), tmp_path)
+    (tmp_path / "a.csv").write_text(text(frame[10:]))
+    assert "a.csv, line 2:" in refused(forest(), tmp_path)
+    assert len(predicted(forest(), tmp_path, "--empty-rows=missing")) == 14
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+def test_with_one_column_a_blank_line_is_an_empty_row(ending, saved):
+    net = Net()
+    negated = network(net.model(net.Neg(net.input("rows", name="x"))))
+    path = saved(ending.join(["x", "1", "2", "", "4"]))
+    assert "a.csv, line 4:" in refused(negated, path)
+    np.testing.assert_array_equal(predicted(negated, path, "--empty-rows=missing")[0], [-1, -2, np.nan, -4])
+    np.testing.assert_array_equal(predicted(negated, path, "--empty-rows=skip")[0], [-1, -2, -4])
+    assert "a.csv, line 3:" in refused(negated, saved(ending.join(["x", "1", "", "4", ""])))
+
+
 def test_files_that_are_not_tables(saved):
     assert "lacks the column 'income'" in refused(forest(), saved("Title\n" + text(FRAME.drop(columns="income"))))
     said = refused(forest(), bare := saved(text(FRAME[FEATURES], header=False)))
@@ -162,7 +209,7 @@ def test_any_row_can_be_reached_across_blocks(tmp_path_factory, pairs, block_byt
     path.write_bytes((gzip.compress if compressed else bytes)(content.getvalue().encode()))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(csv_cells, "BLOCK_BYTES", block_bytes)
-        (table := CsvReader(path, {"first", "n", "last"}, None, None)).scan([], ["first", "n", "last"])
+        (table := CsvReader(path, {"first", "n", "last"}, CsvOptions())).scan([], ["first", "n", "last"])
     start = data.draw(st.integers(0, len(rows) - 1))
     read = pa.Table.from_batches(read_rows(table, start, table.rows, 5)).to_pylist()
     assert [[cell or "" for cell in row.values()] for row in read] == rows[start:]

@@ -111,6 +111,50 @@ def test_another_job_does_not_resume(changed, job, tmp_path):
     assert_scores(finish(job, out, says="starts afresh")[:7000], frame[:7000])
 
 
+def overwrite_unseen(path, old, new):
+    """Changes a few bytes far from both ends of the file, and leaves its size and its mtime as they were."""
+    before, content = path.stat(), path.read_bytes()
+    assert len(old) == len(new) and 1 << 16 < content.index(old) < len(content) - (1 << 16)
+    path.write_bytes(content.replace(old, new))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+@pytest.fixture
+def change_an_id(job):
+    """Changes the id of row 6000, in the last part that `interrupt` leaves."""
+    id_in_the_middle = FRAME[["age", "income", "id", "score", "Debt Ratio"]]
+    id_in_the_middle[:7000].to_parquet(job[1], compression=None, use_dictionary=False)
+    return lambda: overwrite_unseen(job[1], (6100).to_bytes(8, "little"), (1).to_bytes(8, "little"))
+
+
+def test_a_changed_table_never_gets_an_old_result(job, change_an_id, tmp_path):
+    finish(job, finished := tmp_path / "finished")
+    interrupt(job, unfinished := tmp_path / "unfinished")
+    change_an_id()
+    done = run(*job, out=finished)
+    assert done.exit_code == 3 and "holds the finished result of other inputs" in done.stderr
+    assert finish(job, unfinished, says="starts afresh")["id"][6000].as_py() == 1
+
+
+def test_a_table_that_changes_unseen_while_it_is_read(job, change_an_id, tmp_path, monkeypatch):
+    real = ParquetReader.read
+    monkeypatch.setattr(ParquetReader, "read", lambda *arguments: change_an_id() or real(*arguments))
+    done = run(*job, out=tmp_path / "out")
+    assert "a.parquet changed while it was being read" in done.stderr and not parts(tmp_path / "out")
+
+
+def test_work_that_named_only_the_ends_of_its_tables_is_done_again(job, change_an_id, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        real = plan._name_job
+        patch.setattr(plan, "_name_job", lambda *arguments: real(*arguments).partition("-")[0])
+        finish(job, finished := tmp_path / "finished")
+        interrupt(job, unfinished := tmp_path / "unfinished")
+    change_an_id()
+    assert finish(job, finished, says="computed again")["id"][6000].as_py() == 1
+    assert finish(job, unfinished, says="starts afresh")["id"][6000].as_py() == 1
+    finish(job, finished, says="Already finished")
+
+
 def test_stored_progress_is_checked(job, tmp_path):
     interrupt(job, out := tmp_path / "out")
     record = (path := out / STAGING_NAME / "progress.json").read_text()

@@ -49,6 +49,11 @@ def _read_folder(_: click.Context, __: click.Parameter, value: str) -> Path:
 )
 @click.option("--decimal", type=click.Choice((".", ",")), help="The decimal mark in CSV. By default, detected.")
 @click.option("--encoding", callback=_read_encoding, metavar="NAME", help="Of CSV that is not Unicode, such as cp1251.")
+@click.option(
+    "--empty-rows",
+    type=click.Choice(("missing", "skip")),
+    help="What a CSV row of only separators is: a row of missing values, or no row.",
+)
 @click.option("--workers", type=click.IntRange(1, 4096), metavar="N", help="Shards at once. By default, one a core.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster, such as tcp://host:8786.")
 @reports_failure

@@ -6,7 +6,7 @@ import functools
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,6 +14,7 @@ import pyarrow.csv as arrow_csv
 
 from compiler.errors import InputError
 from compiler.predict.csv_layout import BLANKS, MAX_RECORD_BYTES, Layout, Record, records
+from compiler.predict.tables import DoubtfulRow
 from compiler.stopping import raise_if_stopped
 
 BLOCK_BYTES = 2 << 20
@@ -41,8 +42,10 @@ def _filled(cells: pa.Array) -> pa.Array:
 
 
 class Splitter:
-    def __init__(self, name: str, layout: Layout) -> None:
+    def __init__(self, name: str, layout: Layout, keeps_empty: bool) -> None:
+        """If `keeps_empty`, a row of only separators is a row of missing values."""
         self.name, self.layout, self.width = name, layout, len(layout.names)
+        self.keeps_empty = keeps_empty
 
     def _whole_records(self) -> re.Pattern[bytes]:
         """A quote opens a quoted cell only at the cell's start; elsewhere, as in 5" nail, it is a letter."""
@@ -70,12 +73,31 @@ class Splitter:
     def _records(self, data: bytes) -> Iterator[Record]:
         return records(data.decode(), self.layout.separator, self.layout.spaced)
 
-    def rows(self, data: bytes) -> Iterator[Record]:
+    def _is_filled(self, record: Record) -> bool:
         """With one column, "" is how a missing value is written."""
-        return (it for it in self._records(data) if it.width or (self.width == 1 and it.cells == [""]))
+        return bool(record.width) or (self.width == 1 and record.cells == [""])
+
+    def _is_empty_row(self, record: Record) -> bool:
+        """Whether it holds only separators. A table of one column has none, so there a blank line is such a row."""
+        return not self._is_filled(record) and (len(record.cells) > 1 or self.width == 1)
+
+    def rows(self, data: bytes) -> Iterator[Record]:
+        for record in self._records(data):
+            if self._is_filled(record):
+                yield record
+            elif self.keeps_empty and self._is_empty_row(record):
+                yield replace(record, cells=[""] * self.width)
+
+    def first_empty_row(self, data: bytes, block: Block) -> DoubtfulRow | None:
+        rows = block.row
+        for record in self._records(data):
+            if self._is_empty_row(record):
+                return DoubtfulRow(rows, block.line + record.line + 1)
+            rows += self._is_filled(record)
+        return None
 
     def cells(self, data: bytes, block: Block, columns: Sequence[int]) -> tuple[list[pa.Array], int]:
-        """Those columns as text, with an empty cell as null; and how many rows held only separators."""
+        """Those columns as text, with an empty cell as null; and how many rows of only separators were dropped."""
         if not self.layout.spaced and (parsed := self._parse_quickly(data, columns)):
             return parsed
         rows: list[list[str]] = []
@@ -88,7 +110,7 @@ class Splitter:
                     f"{count} {'cell' if count == 1 else 'cells'}, but the table has {self.width}.{advice}"
                 )
             rows.append(record.cells)
-        dropped = sum(len(it.cells) > 1 and not it.width for it in self._records(data))
+        dropped = 0 if self.keeps_empty else sum(map(self._is_empty_row, self._records(data)))
         return [pa.array([row[i] or None for row in rows], pa.string()) for i in columns], dropped
 
     def _parse_quickly(self, data: bytes, columns: Sequence[int]) -> tuple[list[pa.Array], int] | None:
@@ -98,12 +120,16 @@ class Splitter:
                 first, *cells = self._parse_with_arrow(data, self.width + len(extra), [0, *columns, *extra])
                 if extra and pc.any(_filled(cells.pop())).as_py():
                     return None
+                if self.width == 1 and len(first) != len(data.splitlines()):  # Arrow passes over blank lines
+                    return None
                 if not _filled(first).false_count:
                     return cells, 0
                 if self.width == 1:
                     return None
                 everything = self._parse_with_arrow(data, self.width + len(extra), range(self.width))
                 rows = functools.reduce(pc.or_, map(_filled, everything))
+                if self.keeps_empty:
+                    return [pc.if_else(rows, column, None) for column in cells], 0
                 return [column.filter(rows) for column in cells], rows.false_count
         return None
 

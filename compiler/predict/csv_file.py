@@ -7,6 +7,7 @@ import codecs
 import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
@@ -33,19 +34,30 @@ _MARKS = {
 }
 
 
+@dataclass(frozen=True)
+class CsvOptions:
+    """What the user has said of the files, where they do not show it."""
+
+    encoding: str | None = None
+    decimal: str | None = None
+    empty_rows: str | None = None  # "missing" or "skip"
+
+
 class CsvReader(FileReader):
     untyped = True
 
-    def __init__(self, path: Path, expected: Collection[str], encoding: str | None, decimal: str | None) -> None:
+    def __init__(self, path: Path, expected: Collection[str], options: CsvOptions) -> None:
         """Raises UnicodeError, here or in `scan`, if the file is not in that encoding."""
         super().__init__(path)
         with self._open() as file:
             start = file.read(8)
         self._compression = next((kind for magic, kind in _COMPRESSIONS.items() if start.startswith(magic)), None)
-        self._encoding, self._stated = "utf-8", decimal
+        self._encoding = "utf-8"
+        self._options = options
         with self._text() as stream:
             start = stream.read(4)
-        self._encoding = next((name for mark, name in _MARKS.items() if start.startswith(mark)), encoding or "utf-8")
+        marked = next((name for mark, name in _MARKS.items() if start.startswith(mark)), None)
+        self._encoding = marked or options.encoding or "utf-8"
         head = self._head()
         if b"\0" in head or head.startswith(b"PK\3\4"):
             raise InputError(
@@ -54,7 +66,7 @@ class CsvReader(FileReader):
         self._layout = find_layout(self.name, head.decode("utf-8-sig"), expected)
         lines = head.splitlines(keepends=True)[: self._layout.lines_before_data]
         self._start = sum(map(len, lines)) or len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8)
-        self._splitter = Splitter(self.name, self._layout)
+        self._splitter = Splitter(self.name, self._layout, keeps_empty=options.empty_rows == "missing")
         self.schema = pa.schema([(name, pa.string()) for name in self._layout.names])
 
     @contextmanager
@@ -86,14 +98,19 @@ class CsvReader(FileReader):
             yield from self._splitter.blocks(stream)
 
     def is_empty(self) -> bool:
-        return not any(any(self._splitter.rows(data)) for data, _ in self._cut())
+        """Rows of only separators count, unless they are to be skipped, since they may have to be refused."""
+        counts_empty = self._options.empty_rows != "skip"
+        splitter = Splitter(self.name, self._layout, keeps_empty=counts_empty)
+        return not any(any(splitter.rows(data)) for data, _ in self._cut())
 
     def scan(self, numbers: Sequence[str], kept: Sequence[str]) -> dict[str, pa.DataType]:
         self._columns = list(dict.fromkeys([*numbers, *kept]))
         self._blocks: list[Block] = []
-        self.rows, self.decimal, offset, dropped = 0, self._stated, self._start, 0
+        self.rows, self.decimal, offset, dropped = 0, self._options.decimal, self._start, 0
         types: dict[str, set[pa.DataType]] = {name: set() for name in kept}
         last_line, unproved = b"", UNSURE if self._layout.separator == ";" else "."
+        # In a column that is no feature, such as an id, a real row would have something.
+        in_doubt = not self._options.empty_rows and set(numbers).issuperset(self._layout.names)
         for data, line in self._cut():
             if not data.isascii():
                 data.decode()  # even a column that we pass over shows the encoding
@@ -102,6 +119,11 @@ class CsvReader(FileReader):
             marked = b"." in data or (b"," in data and (self._layout.separator != "," or b'"' in data))
             names = self._columns if marked and not self.decimal else list(kept) or self._columns[:1]
             arrays, empty = self._splitter.cells(data, block, list(map(self.schema.get_field_index, names)))
+            if len(self.schema) == 1 and arrays[0].null_count:  # it writes a missing value as "", not as a blank line
+                in_doubt = False
+                self.doubtful_row = None
+            if empty and in_doubt and not self.doubtful_row:
+                self.doubtful_row = self._splitter.first_empty_row(data, block)
             cells = dict(zip(names, arrays, strict=True))
             if marked and not self.decimal:
                 self.decimal = shown_decimal([cells[name] for name in numbers])
@@ -124,7 +146,8 @@ class CsvReader(FileReader):
         if _TOTALS.match(last_line):
             yield f"{self.name}: the last row looks like a total. It gets a prediction as any other does."
         if dropped:
-            yield f"{self.name}: passed over {dropped:,} empty {'row' if dropped == 1 else 'rows'}."
+            advice = " To score such rows as missing values, give --empty-rows missing." if self.doubtful_row else ""
+            yield f"{self.name}: passed over {dropped:,} empty {'row' if dropped == 1 else 'rows'}.{advice}"
 
     def _read_blocks(self, row: int) -> Iterator[tuple[Block, bytes]]:
         first = bisect.bisect_right(self._blocks, row, key=lambda block: block.row) - 1
@@ -148,4 +171,4 @@ class CsvReader(FileReader):
         return super().place(row)
 
     def version(self) -> object:
-        return [super().version(), self._encoding, self._stated]
+        return [super().version(), self._encoding, self._options.decimal]

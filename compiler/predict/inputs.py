@@ -9,7 +9,7 @@ from pathlib import Path
 
 from compiler import log
 from compiler.errors import InputError
-from compiler.predict.csv_file import CsvReader
+from compiler.predict.csv_file import CsvOptions, CsvReader
 from compiler.predict.names import show_names
 from compiler.predict.parquet import MAGIC, ParquetReader
 from compiler.predict.tables import TableReader, with_retries
@@ -69,12 +69,12 @@ def list_files(arguments: Sequence[Path], output: Path) -> list[Path]:
     return files
 
 
-def open_table(path: Path, expected: Collection[str], encoding: str | None, decimal: str | None) -> TableReader:
+def open_table(path: Path, expected: Collection[str], options: CsvOptions) -> TableReader:
     """By content; a damaged Parquet file is known by its name."""
 
     def attempt() -> TableReader:
         if _starts_as_parquet(path) or (_PARQUET_NAME.fullmatch(path.name) and path.stat().st_size):
             return ParquetReader(path)
-        return CsvReader(path, expected, encoding, decimal)
+        return CsvReader(path, expected, options)
 
     return with_retries(str(path), attempt)

@@ -15,6 +15,7 @@ import pyarrow as pa
 from compiler import log
 from compiler.errors import InputError
 from compiler.parallel import side_by_side
+from compiler.predict.csv_file import CsvOptions
 from compiler.predict.inputs import list_files, open_table
 from compiler.predict.kept import common_type
 from compiler.predict.mapping import Feed, Input, Kind, choose_feeds, expected_names, feeds_for
@@ -41,6 +42,7 @@ class Request:
     maps: Mapping[str, str]
     decimal: str | None
     encoding: str | None
+    empty_rows: str | None
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,10 @@ class Plan:
     rows: int
     batch_rows: int
     part_rows: int
+
+    def may_be(self, job: str) -> bool:
+        """Whether an earlier release, which hashed only the ends of each table, gave this job that name."""
+        return job == self.job.partition("-")[0]
 
     @property
     def parts(self) -> range:
@@ -106,7 +112,7 @@ class _Tables:
             raise InputError(f"{path} is not text in {tried}. Give its encoding with --encoding.") from error
 
     def _scan(self, path: Path, encoding: str | None, even_if_empty: bool) -> _Scanned | None:
-        table = open_table(path, self.expected, encoding, self.request.decimal)
+        table = open_table(path, self.expected, CsvOptions(encoding, self.request.decimal, self.request.empty_rows))
         if not len(table.schema) or (not even_if_empty and with_retries(table.name, table.is_empty)):
             return None
         self.feeds = self.feeds or choose_feeds(self.inputs, self.request.maps, self.request.keep, table)
@@ -123,6 +129,31 @@ class _Tables:
                 if first := self.scan(path, even_if_empty):
                     return [first, *filter(None, side_by_side(self.scan, files[index + 1 :], threads))]
         return []
+
+
+def _refuse_doubtful_rows(tables: Sequence[TableReader]) -> None:
+    """A wrong guess would move every later prediction by a row. After the last row of all, it moves none."""
+    remaining = sum(table.rows for table in tables)
+    for table in tables:
+        if table.doubtful_row and table.doubtful_row.rows_before < remaining:
+            raise InputError(
+                f"{table.name}, line {table.doubtful_row.line}: the row is empty, and every column is a feature, so it "
+                "may be a row of missing values. Give --empty-rows missing to score such rows, or --empty-rows skip "
+                "to pass over them."
+            )
+        remaining -= table.rows
+
+
+def _name_job(request: Request, model: Model, tables: Sequence[TableReader]) -> str:
+    """Two digests. Results from before the tables' content was hashed hold only the first."""
+
+    def digest_of(*facts: object) -> str:
+        return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
+
+    versions = [with_retries(table.name, table.version) for table in tables]
+    contents = side_by_side(lambda table: with_retries(table.name, table.digest), tables, model.threads)
+    first = digest_of(model.metadata, versions, request.keep, request.maps)
+    return f"{first}-{digest_of(contents, request.empty_rows)}"
 
 
 def _kept_fields(keep: Sequence[str], scanned: Sequence[_Scanned], outputs: Sequence[str]) -> list[pa.Field]:
@@ -164,6 +195,7 @@ def make_plan(request: Request, model: Model) -> Plan:
     axis = find_row_axis(model.metadata)
     Scorer(signature, axis, [])  # it refuses an unsuitable model before any table is read
     scanned = (tables := _Tables(request, inputs)).scan_all(model.threads)
+    _refuse_doubtful_rows([it.table for it in scanned])
     for note in (note for it in scanned for note in it.table.notes):
         log.say(note, "warning")
     for feed in tables.feeds:
@@ -178,8 +210,6 @@ def make_plan(request: Request, model: Model) -> Plan:
     rows, sizes = sum(source.table.rows for source in sources), (1, 1)
     if rows:
         sizes = _sizes(rows, scorer.row_bytes() + max(it.table.row_bytes for it in sources), scorer.call_rows())
-    versions = [with_retries(it.table.name, it.table.version) for it in scanned]
-    facts = json.dumps([model.metadata, versions, request.keep, request.maps], sort_keys=True)
     schema = pa.schema([*kept, *(output.field for output in scorer.outputs)])
-    job = hashlib.sha256(facts.encode()).hexdigest()
+    job = _name_job(request, model, [it.table for it in scanned])
     return Plan(job, request.artifact.resolve(), model.metadata, sources, scorer, schema, rows, *sizes)

@@ -83,6 +83,10 @@ def predict(request: Request, workers: int | None, scheduler: str | None) -> Non
         check_ours(folder, RESULT_NAME if committed else None)
         with load_model(request.artifact, None) as model:
             plan, cores = make_plan(request, model), model.threads
+        if committed and plan.may_be(committed):
+            unchecked = "An earlier neo-compile wrote the result, and did not record the tables' whole content"
+            log.say(f"{unchecked}, so it is computed again.", "warning")
+            committed = None
         if committed and committed != plan.job:
             raise InputError(
                 f"{folder} holds the finished result of other inputs, options or another artifact. "

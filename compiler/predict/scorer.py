@@ -39,23 +39,27 @@ def _guess(shape: Sequence[int | str]) -> list[int]:
     return [_GUESSED_EXTENT if isinstance(n, str) else n for n in shape]
 
 
-def _fixed_rows(specs: Sequence[Mapping[str, Any]]) -> int:
-    """The rows of a call that holds one row and its copies. A first dimension that is free takes any number."""
-    fixed = {spec["shape"][0] for spec in specs if spec["shape"]} - {-1}
-    if len(fixed) > 1 or 0 in fixed:
-        shapes = " and ".join(f"{spec['name']!r} of shape {show_shape(spec['shape'])}" for spec in specs)
-        raise InputError(
-            f"The model takes {shapes}, so its first dimension does not count rows. Compile it with the same first "
-            "dimension for every input."
-        )
-    return int(max(fixed, default=1))
+def _rows_of_a_call(signature: Mapping[str, Any]) -> int:
+    """For a model that has no row axis: 1 if it takes a single row, or else its fixed batch."""
+    inputs, outputs = (
+        [spec["shape"][0] for spec in signature[kind] if spec["shape"]] for kind in ("Inputs", "Outputs")
+    )
+    if set(inputs) <= {-1, 1}:
+        return 1
+    if len(set(inputs)) == 1 and inputs[0] > 0 and inputs[0] in outputs:
+        return int(inputs[0])
+    shapes = ", ".join(f"{spec['name']!r} {show_shape(spec['shape'])}" for spec in signature["Inputs"])
+    raise InputError(
+        f"The model's first dimension does not count rows: its inputs ({shapes}) do not share it with each other and "
+        "with an output. Compile it with a first dimension of 1."
+    )
 
 
 class Scorer:
     def __init__(self, signature: Mapping[str, Any], axis: RowAxis | None, feeds: Sequence[Feed]) -> None:
         self.feeds = feeds
         self.alone = axis is None or not axis.independent  # each row is given a call of its own
-        self.fixed_rows = axis.size if axis else _fixed_rows(signature["Inputs"])
+        self.fixed_rows = axis.size if axis else _rows_of_a_call(signature)
         self._scalars = [not spec["shape"] for spec in signature["Inputs"]]
         self._described = {feed.source for feed in feeds}
         row_sizes = {self.fixed_rows, *(dimensions(spec)[0] for spec in signature["Inputs"] if spec["shape"])}

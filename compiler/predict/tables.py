@@ -9,18 +9,21 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, TypeVar
 
 import pyarrow as pa
 
 from compiler.errors import InputError, first_line
+from compiler.stopping import raise_if_stopped
 
 Result = TypeVar("Result")
 
 READ_ATTEMPTS = 6
 FIRST_PAUSE_SECONDS = 0.1  # it doubles with each attempt
 _SAMPLED_BYTES = 1 << 16
+_HASHED_BYTES = 1 << 20  # at a time
 
 
 class RowError(Exception):
@@ -29,6 +32,14 @@ class RowError(Exception):
     def __init__(self, row: int, problem: str) -> None:
         super().__init__(row, problem)
         self.row, self.problem = row, problem
+
+
+@dataclass(frozen=True)
+class DoubtfulRow:
+    """A line that was passed over, although it may be a row whose values are all missing."""
+
+    rows_before: int
+    line: int  # from 1
 
 
 class TableReader(ABC):
@@ -43,6 +54,7 @@ class TableReader(ABC):
     seek_rows = 0  # the most rows that a read passes over to reach its start
     decimal: str | None = None  # the decimal mark of numbers in text, where the table shows which it is
     notes: Sequence[str] = ()  # what the user should know about how it was read
+    doubtful_row: DoubtfulRow | None = None  # the first
 
     @abstractmethod
     def is_empty(self) -> bool: ...
@@ -61,7 +73,11 @@ class TableReader(ABC):
 
     @abstractmethod
     def version(self) -> object:
-        """JSON that differs for other content."""
+        """JSON that says which table this is, and how it is read. Other content may have the same version."""
+
+    @abstractmethod
+    def digest(self) -> str:
+        """Text that differs for any other content."""
 
     def place(self, row: int) -> str:
         return f"{self.name}, row {row + 1}"
@@ -80,9 +96,10 @@ class FileReader(TableReader):
         self.name, self.path = str(path), path.resolve()
         self._stamp = self._read_stamp()
 
-    def _read_stamp(self) -> tuple[int, int]:
+    def _read_stamp(self) -> tuple[int, int, int]:
+        """A program that writes a file can put back its mtime, but not its ctime."""
         status = self.path.stat()
-        return status.st_size, status.st_mtime_ns
+        return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
     def _open(self) -> pa.NativeFile:
         """Never by name, which pyarrow might take for a URI."""
@@ -93,9 +110,18 @@ class FileReader(TableReader):
             raise InputError(f"{self.name} changed while it was being read. Run the command again.")
 
     def version(self) -> object:
-        with self._open() as file:  # some tools give every file the same time
+        size, modified, _ = self._stamp
+        with self._open() as file:
             ends = file.read_at(_SAMPLED_BYTES, 0) + file.read_at(_SAMPLED_BYTES, max(file.size() - _SAMPLED_BYTES, 0))
-        return [str(self.path), *self._stamp, hashlib.sha256(ends).hexdigest()]
+        return [str(self.path), size, modified, hashlib.sha256(ends).hexdigest()]
+
+    def digest(self) -> str:
+        digest = hashlib.sha256()
+        with self._open() as file:
+            while chunk := file.read(_HASHED_BYTES):
+                raise_if_stopped()
+                digest.update(chunk)
+        return digest.hexdigest()
 
 
 def _pause(name: str, failures: int, error: Exception) -> None:
@@ -125,6 +151,7 @@ def read_rows(table: TableReader, start: int, stop: int, batch_rows: int) -> Ite
         try:
             table.check_unchanged()
             for batch in table.read(start, batch_rows):
+                table.check_unchanged()  # or other content could be stored under this job's digest
                 if batch := batch.slice(0, stop - start):
                     yield batch
                     start, failures = start + len(batch), 0
