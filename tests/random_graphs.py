@@ -113,11 +113,11 @@ class Generator:
         self.tensors += results
         return results[0] if outputs == 1 else results
 
-    def grow(self):
+    def grow(self, rules=RULES, nodes=NODES):
         net = self.net
-        while len(net.nodes) < NODES:
+        while len(net.nodes) < nodes:
             before = len(net.nodes), len(net.weights), len(self.tensors)
-            x, (rule, needs_exact) = self.pick(self.tensors[-3:] if self.chance() else self.tensors), self.pick(RULES)
+            x, (rule, needs_exact) = self.pick(self.tensors[-3:] if self.chance() else self.tensors), self.pick(rules)
             try:
                 if x.exact or not needs_exact:
                     rule(self, x)

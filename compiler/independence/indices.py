@@ -151,6 +151,10 @@ class _Case:
 
     def _apply(self, part: Formula, args: list[Size]) -> Size:
         match part.op:
+            case "fetch" | "lookup":
+                self.extents += part.value.shape
+                require(all(map(self._ranges.within, args, self.batch.shape(part.value.shape))))
+                return self._element(part.value, tuple(args))
             case "cast" if part.dtype == "bool":
                 return int(self._is_true(args[0]))
             case "cast":
