@@ -13,7 +13,7 @@ from compiler.frameworks import Framework
 from compiler.independence import find_obstacle
 from compiler.ir.graph import Graph
 from compiler.job import Job
-from compiler.runtime.neo_runtime import FORMAT_VERSION
+from compiler.runtime.neo_runtime import FORMAT_VERSION, loaded_digest
 from compiler.targets import Device, Target
 from compiler.version import VERSION
 
@@ -63,6 +63,7 @@ def provenance(job: Job, framework: Framework, sources: Sequence[Path], folder: 
         "Digests": {
             "Source": [file_digest(path) for path in sources],
             **{name: file_digest(folder / name) for name in ("compiled.so", "compiled.params", runtime)},
+            "LoadedRuntime": loaded_digest((folder / runtime).read_bytes()),
         },
     }
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from compiler.runtime import Model, ModelError
-from compiler.runtime.neo_runtime import unpack
+from compiler.runtime.neo_runtime import ArtifactError, unpack
 from graphs import Net, compile_here
 
 REPACKINGS = {
@@ -46,6 +46,19 @@ def test_a_cut_archive_is_refused(kept, tmp_path):
     (tmp_path / "archive").write_bytes(gzip.compress(tar_of({"skipped": noise, "wanted": noise[::-1]}))[:kept])
     with pytest.raises(ModelError):
         unpack(tmp_path / "archive", tmp_path, ["wanted"])
+
+
+@pytest.mark.parametrize("packing", ["gzip", "stored", "several streams", "xz"])
+def test_damage_anywhere_is_refused(packing, tmp_path):
+    random = np.random.default_rng(0)
+    files = {"wanted": random.bytes(80_000), "after": random.bytes(80_000)}
+    whole = REPACKINGS[packing](tar_of(files))
+    for at in (*random.integers(20, len(whole), 20), *range(len(whole) - 8, len(whole))):
+        flipped = whole[:at] + bytes([whole[at] ^ 4]) + whole[at + 1 :]
+        for damaged in (flipped, whole[:at]):
+            (tmp_path / "archive").write_bytes(damaged)
+            with pytest.raises(ArtifactError, match="Cannot unpack"):
+                unpack(tmp_path / "archive", tmp_path, ["wanted"])
 
 
 @pytest.mark.parametrize(("zeros", "smallest", "largest"), [(0, 0.95, 1.1), (0.9, 0, 0.4)])

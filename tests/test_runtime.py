@@ -1,5 +1,6 @@
 """libdlr.so, through the Python loader."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -14,7 +15,8 @@ import pytest
 
 from commands import python, unpack, wait_for
 from compiler.runtime import Model, ModelError
-from graphs import Net, assert_same, classifier, compile_here, reference, tiny
+from compiler.runtime.neo_runtime import ArtifactError
+from graphs import Net, assert_same, classifier, compile_here, needs_opencl, reference, shaped_like, tiny
 
 ONES = np.ones((1, 4), np.float32)
 
@@ -114,6 +116,25 @@ def test_damaged_or_mixed_files_are_refused(scaled, tmp_path, name, damage):
         Model(folder)
 
 
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda meta: meta.pop("Requirements"),
+        lambda meta: meta["Model"].update(Inputs=None),
+        lambda meta: meta["Model"]["Inputs"][0].update(dtype="flaot32"),
+        lambda meta: meta["Model"]["Outputs"][0].pop("name"),
+        lambda meta: meta.update(Digests=[]),
+    ],
+)
+def test_damaged_metadata_is_refused(scaled, tmp_path, damage):
+    path = shutil.copytree(scaled[2.0], tmp_path / "model") / "compiled.meta"
+    metadata = json.loads(path.read_text())
+    damage(metadata)
+    path.write_text(json.dumps(metadata))
+    with pytest.raises(ArtifactError, match=r"compiled\.meta"):
+        Model(path.parent)
+
+
 def test_separate_handles_from_separate_threads(large):
     def work(rows):
         with Model(large, threads=2) as model:
@@ -156,6 +177,77 @@ def test_the_pool_survives_fork(large):
         print(os.wait()[1], model.run(x)[0].min())
     """
     assert python(code, large).split() == ["3000.0", "3", "0", "3000.0"]
+
+
+def test_a_child_forked_while_other_threads_run_gets_its_own_answers(large):
+    code = """if True:
+        import os, signal, sys, threading, numpy as np
+        from compiler.runtime import Model
+        model, stop, seen = Model(sys.argv[1], threads=2), threading.Event(), set()
+        def busy():
+            while not stop.is_set():
+                seen.add(float(model.run(np.ones((8, 3000), "f4"))[0].min()))
+        threads = [threading.Thread(target=busy) for _ in range(2)]
+        for thread in threads:
+            thread.start()
+        for value in range(2, 7):
+            if os.fork() == 0:
+                signal.alarm(60)
+                answer = model.run(np.full((2, 3000), value, "f4"))[0]
+                model.close()
+                os._exit(int((answer != 3000 * value).any()))
+            print(os.wait()[1])
+        stop.set()
+        for thread in threads:
+            thread.join()
+        print(*seen)
+    """
+    assert python(code, large).split() == ["0"] * 5 + ["3000.0"]
+
+
+def test_a_signal_handler_may_fork_during_a_run_but_not_run_again(large):
+    code = """if True:
+        import os, signal, sys, numpy as np
+        from compiler.runtime import Model, ModelError
+        model, x, refusals = Model(sys.argv[1], threads=1), np.ones((64, 3000), "f4"), []
+        def handler(*_):
+            if os.fork() == 0:
+                os._exit(0)
+            os.wait()
+            try:
+                model.run(2 * x[:1])
+                signal.setitimer(signal.ITIMER_REAL, 0.002)
+            except ModelError as error:
+                refusals.append(error)
+        signal.signal(signal.SIGALRM, handler)
+        signal.setitimer(signal.ITIMER_REAL, 0.002)
+        while not refusals:
+            assert (model.run(x)[0] == 3000).all()
+        print(*refusals)
+    """
+    assert "from a signal handler" in python(code, large)
+
+
+def test_a_forked_child_is_refused_its_parents_gpu(tmp_path):
+    needs_opencl()
+    code = """if True:
+        import os, signal, sys, numpy as np
+        from compiler.runtime import Model, ModelError
+        model, x = Model(sys.argv[1]), np.ones((1, 4), "f4")
+        model.run(x)
+        if os.fork() == 0:
+            signal.alarm(60)
+            for attempt in (lambda: model.run(x), lambda: Model(sys.argv[1])):
+                try:
+                    attempt()
+                except ModelError as error:
+                    print("forked" in str(error), flush=True)
+            model.close()
+            os._exit(0)
+        print(os.wait()[1], model.run(x)[0].min())
+    """
+    folder, _ = compile_here(tiny(), tmp_path, shaped_like("rk3399"), verify=False)
+    assert python(code, folder).split() == ["True", "True", "0", "2.0"]
 
 
 def test_thread_count_follows_affinity_and_the_environment(scaled):

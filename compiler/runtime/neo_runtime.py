@@ -16,6 +16,7 @@ import io
 import json
 import os
 import platform
+import re
 import shutil
 import struct
 import sys
@@ -24,7 +25,7 @@ import tempfile
 import threading
 import weakref
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -33,18 +34,48 @@ import numpy as np
 FORMAT_VERSION = 1
 _RUNTIMES = {"Windows": "dlr.dll", "Darwin": "libdlr.dylib"}
 _DEVICE_TYPES = {"cpu": 1, "gpu": 2, "opencl": 4}
-_SMALLEST_SCALE = 1e-3
+_SMALLEST_SCALE = 1e-3  # of an output's largest element, or of 1 where that is larger
 _GZIP = 16 + zlib.MAX_WBITS
+_GZIP_MAGIC = b"\x1f\x8b"
 _PIECE_BYTES = 1 << 16  # malloc maps larger ones afresh each time, which is several times slower
-_libraries: dict[bytes, ctypes.CDLL] = {}
+# The failures of CreateDLRModel that the artifact causes, and not the system. It reports them only as text.
+_FAULTY_FILES = re.compile(
+    r"There is no compiled|(?!Cannot ).*(truncated|damaged|different builds|is empty|came with it|was compiled for)"
+)
+# Version 0.1 recorded only the digest of its whole runtime. This maps the start of that to the start of loaded_digest.
+_FIRST_RUNTIMES = {
+    "d382d2a82c099551": "f3632cddded6b83b",  # aarch64-linux-android.21
+    "e52322cb1a9c35c9": "9a7335563fde2b1d",  # aarch64-linux-gnu.2.17
+    "33be7d6f080a1ce8": "8c1d5de208c4c6c2",  # aarch64-linux-musl
+    "4a5d0fc7e8ed081e": "2afe49d3ed05a1e5",  # aarch64-macos.13.0
+    "05e2c75407fea1d6": "f2b8f057fda652b7",  # arm-linux-androideabi.21
+    "a6b3770b550973ca": "890d552d6e90b6e6",  # arm-linux-gnueabi.2.17
+    "ed251a239f9932b7": "e91c7b7d4a0e3ff9",  # arm-linux-gnueabihf.2.17
+    "1368ea61b8f3e58c": "74388cd6510faaca",  # riscv64-linux-gnu.2.27
+    "d5db26eaa1f6c3eb": "977429b2d0642d79",  # x86-linux-android.21
+    "ae59e6ef08f385e3": "3d28cc99d2e60c90",  # x86-linux-gnu.2.17
+    "de006c2e72bbc8fe": "631076d0e10e2d7b",  # x86-windows-gnu
+    "066e9294a8681ded": "b78838b8f4860cd6",  # x86_64-linux-android.21
+    "bae32118a7206142": "779380db29f1c472",  # x86_64-linux-gnu.2.17
+    "b68eb0fc474f81b5": "dfce5a95db42030f",  # x86_64-linux-musl
+    "35574dda81cb90aa": "514cdf4174b229c1",  # x86_64-windows-gnu
+}
+_libraries: dict[str, ctypes.CDLL] = {}
 
 
 class ModelError(RuntimeError):
     """The artifact cannot be loaded, or cannot run on these inputs."""
 
 
+class ArtifactError(ModelError):
+    """The files are not an artifact, are damaged, or were compiled for another machine."""
+
+
 class _Inflated:
-    """A gzip file, read forwards. Python's own reader works in small pieces, at a quarter of the speed."""
+    """A gzip file, read forwards. Python's own reader works in small pieces, at a quarter of the speed.
+
+    zlib compares a stream's checksum when it reaches the end of that stream.
+    """
 
     def __init__(self, file: BinaryIO) -> None:
         self._file, self._inflater, self._position = file, zlib.decompressobj(_GZIP), 0
@@ -53,13 +84,18 @@ class _Inflated:
         parts = []
         while size:
             data = self._inflater.unconsumed_tail
-            if self._inflater.eof:  # another stream may follow
-                data, self._inflater = self._inflater.unused_data, zlib.decompressobj(_GZIP)
+            if self._inflater.eof:
+                data = self._inflater.unused_data + self._file.read(len(_GZIP_MAGIC))
+                if not data.startswith(_GZIP_MAGIC):  # padding, and not another stream
+                    break
+                self._inflater = zlib.decompressobj(_GZIP)
             data = data or self._file.read(_PIECE_BYTES)
-            parts.append(self._inflater.decompress(data, size))
-            if not data and not parts[-1]:
-                break
-            size, self._position = size - len(parts[-1]), self._position + len(parts[-1])
+            part = self._inflater.decompress(data, size)
+            if not data and not part and not self._inflater.eof:
+                raise EOFError("it is truncated.")
+            parts.append(part)
+            size -= len(part)
+            self._position += len(part)
         return b"".join(parts)
 
     def tell(self) -> int:
@@ -71,7 +107,7 @@ class _Inflated:
 
 
 def _open_tar(file: io.BufferedReader) -> tarfile.TarFile:
-    if file.peek(2).startswith(b"\x1f\x8b"):
+    if file.peek(2).startswith(_GZIP_MAGIC):
         inflated: Any = _Inflated(file)
         return tarfile.open(fileobj=inflated, mode="r:")
     try:
@@ -80,39 +116,87 @@ def _open_tar(file: io.BufferedReader) -> tarfile.TarFile:
         raise tarfile.ReadError("it is not an archive. Give the tar.gz that `neo-compile compile` wrote.") from error
 
 
-def unpack(archive: Path, folder: Path, names: Sequence[str]) -> None:
-    """Takes only the named files, so no entry can land anywhere else."""
-    missing = set(names)
+def _is_the_systems(error: Exception) -> bool:
+    """An error such as a full disk says nothing against the artifact. A missing file does."""
+    absent = isinstance(error, (FileNotFoundError, IsADirectoryError, NotADirectoryError))
+    return bool(getattr(error, "errno", None)) and not absent
+
+
+@contextlib.contextmanager
+def _reading(archive: Path) -> Iterator[tarfile.TarFile]:
     try:
         with open(archive, "rb") as packed, _open_tar(packed) as tar:
-            for entry in tar:
-                name = entry.name.rpartition("/")[2]
-                content = tar.extractfile(entry) if name in missing and entry.isfile() else None
-                if content:
-                    with (folder / name).open("wb") as file:
-                        shutil.copyfileobj(content, file, _PIECE_BYTES)
-                    missing.remove(name)
-                if not missing:
-                    return
-    except (tarfile.TarError, EOFError, OSError, zlib.error) as error:
-        raise ModelError(f"Cannot unpack {archive}: {str(error).splitlines()[0]}") from error
-    raise ModelError(f"{archive} is not a neo-compile artifact: it has no {min(missing)}.")
+            yield tar
+    except (ModelError, MemoryError):
+        raise
+    except Exception as error:  # tarfile and each decompressor raise their own kinds
+        why = f"it is damaged ({error})." if isinstance(error, zlib.error) else str(error).partition("\n")[0]
+        kind = ModelError if _is_the_systems(error) else ArtifactError
+        raise kind(f"Cannot unpack {archive}: {why}") from error
+
+
+def _files_in(archive: Path, tar: tarfile.TarFile, names: Sequence[str]) -> Iterator[tuple[str, Any]]:
+    """Each named file and a reader of it. The archive is read no further than the last of them."""
+    missing = set(names)
+    for entry in tar:
+        name = entry.name.rpartition("/")[2]
+        if name in missing and entry.isfile():
+            yield name, tar.extractfile(entry)
+            missing.remove(name)
+        if not missing:
+            return
+    raise ArtifactError(f"{archive} is damaged, or is not a neo-compile artifact: it has no {min(missing)}.")
+
+
+def unpack(archive: Path, folder: Path, names: Sequence[str]) -> None:
+    """Takes only the named files, so no entry can land anywhere else, and checks the archive's checksum."""
+    with _reading(archive) as tar:
+        for name, content in _files_in(archive, tar, names):
+            with (folder / name).open("wb") as file:
+                shutil.copyfileobj(content, file, _PIECE_BYTES)
+        rest: Any = tar.fileobj
+        while rest.read(_PIECE_BYTES):  # the checksum comes last
+            pass
+
+
+def _metadata_text(artifact: Path) -> bytes:
+    if not artifact.is_file():
+        return (artifact / "compiled.meta").read_bytes()
+    with _reading(artifact) as tar:
+        _, content = next(_files_in(artifact, tar, ["compiled.meta"]))
+        return bytes(content.read())
+
+
+def _check_fields(metadata: Mapping[str, Any]) -> None:
+    """Raises KeyError, TypeError or ValueError unless everything that loading reads is there."""
+    needs = metadata["Requirements"]
+    fields = [(needs[key], str) for key in ("TargetDevice", "System", "Architecture")]
+    fields += [(_DEVICE_TYPES[needs["TargetDeviceType"]], int), (metadata.get("Digests", {}), dict)]
+    for spec in (*metadata["Model"]["Inputs"], *metadata["Model"]["Outputs"]):
+        fields += [(spec["name"], str), (spec["dtype"], str), (spec["shape"], list)]
+    for value, kind in fields:
+        if not isinstance(value, kind):
+            raise TypeError(f"{value!r:.40} is not a {kind.__name__}")
 
 
 def read_metadata(artifact: str | os.PathLike[str]) -> dict[str, Any]:
-    """The content of compiled.meta, from an archive or a folder."""
+    """The content of compiled.meta, from an archive or a folder. The rest of an archive is not read."""
     path = Path(artifact)
-    if path.is_file():
-        with tempfile.TemporaryDirectory() as folder:
-            unpack(path, Path(folder), ["compiled.meta"])
-            return read_metadata(folder)
     try:
-        metadata: dict[str, Any] = json.loads((path / "compiled.meta").read_bytes())
+        metadata: dict[str, Any] = json.loads(_metadata_text(path))
         version = int(metadata["FormatVersion"])
+        if version > FORMAT_VERSION:
+            raise ArtifactError(f"The artifact has format version {version}. Use the neo_runtime.py inside it.")
+        _check_fields(metadata)
     except (OSError, ValueError, KeyError, TypeError) as error:
-        raise ModelError(f"{path} is not a neo-compile artifact: cannot read its compiled.meta ({error}).") from error
-    if version > FORMAT_VERSION:
-        raise ModelError(f"The artifact has format version {version}. Use the neo_runtime.py inside it.")
+        if _is_the_systems(error):
+            raise ModelError(f"Cannot read the compiled.meta of {path}: {error}") from error
+        why = (
+            f"its compiled.meta lacks {error}"
+            if isinstance(error, KeyError)
+            else f"cannot read its compiled.meta ({error})"
+        )
+        raise ArtifactError(f"{path} is damaged, or is not a neo-compile artifact: {why}.") from error
     return metadata
 
 
@@ -125,10 +209,102 @@ def _check_machine(needs: Mapping[str, Any]) -> None:
     elif machine.endswith(("86", "86_64", "amd64")):
         machine = "x86_64" if wide else "x86"
     if (needs["System"], needs["Architecture"]) != (system, machine):
-        raise ModelError(
+        raise ArtifactError(
             f"The artifact was compiled for {needs['TargetDevice']} ({needs['System']} {needs['Architecture']}), "
             f"but this machine is {system} {machine}."
         )
+
+
+def _span(image: bytes, start: int, size: int) -> bytes:
+    if start + size > len(image):
+        raise ValueError("the library is truncated")
+    return image[start : start + size]
+
+
+def _elf_parts(image: bytes) -> Iterator[object]:
+    """The segments. Stripping rewrites the table of sections, which the loader does not read."""
+    wide = image[4] == 2
+    header = struct.unpack_from("<24sQQ8xIHHH" if wide else "<24sII4xIHHH", image)
+    yield header
+    _, _, table, _, _, entry_bytes, count = header
+    for entry in range(count):
+        at = table + entry * entry_bytes
+        if wide:
+            kind, flags, start, address, size, room, alignment = struct.unpack_from("<IIQQ8xQQQ", image, at)
+        else:
+            kind, start, address, size, room, flags, alignment = struct.unpack_from("<III4xIIII", image, at)
+        yield kind, flags, address, room
+        if kind == 1:  # PT_LOAD. The other kinds point into these.
+            headers = 0 if start else table + count * entry_bytes
+            yield alignment, size
+            yield _span(image, start, size)[headers:]
+
+
+def _mach_o_parts(image: bytes) -> Iterator[object]:
+    """The sections and dyld's tables. Signing and stripping rewrite the load commands and the rest of __LINKEDIT."""
+    yield _span(image, 0, 16)
+    at = 32
+    for _ in range(struct.unpack_from("<I", image, 16)[0]):
+        kind, length = struct.unpack_from("<II", image, at)
+        if length < 8:
+            raise ValueError("a load command is empty")
+        if kind == 0x19:  # LC_SEGMENT_64
+            address, start, size, protection, sections = struct.unpack_from("<Q8xQQ4xII", image, at + 24)
+            _span(image, start, size)
+            yield address, start if sections else 0, protection
+            for section in range(sections):
+                address, size, start = struct.unpack_from("<32xQQI", image, at + 72 + 80 * section)
+                yield address, size
+                yield _span(image, start, size) if start else b""
+        elif kind in (0x80000022, 0x80000033, 0x80000034):  # LC_DYLD_INFO_ONLY, exports and chained fixups
+            for start, size in struct.iter_unpack("<II", _span(image, at + 8, length - 8)):
+                yield _span(image, start, size).rstrip(b"\0")
+        at += length
+
+
+def _pe_parts(image: bytes) -> Iterator[object]:
+    """The sections and the addresses of the loader's tables. Signing adds a table, and changes the checksum."""
+    (at,) = struct.unpack_from("<I", image, 60)
+    machine, count, optional_bytes = struct.unpack_from("<HH12xH", image, at + 4)
+    optional = _span(image, at + 24, optional_bytes)
+    tables = optional[-128:]
+    base = optional[24:32] if optional[1] == 2 else optional[28:32]
+    yield machine, base, optional[16:20]  # the last is the entry point
+    yield tables[:32] + tables[40:]  # without that of certificates
+    for entry in range(count):
+        section = at + 24 + optional_bytes + 40 * entry
+        room, address, size, start, permissions = struct.unpack_from("<8xIIII15xB", image, section)
+        yield room, address, permissions
+        yield _span(image, start, size)[:room]
+
+
+def loaded_digest(image: bytes) -> str:
+    """The SHA-256 of what the system loads from a library, which stripping and signing do not change.
+
+    Raises ValueError if `image` is not a whole library.
+    """
+    readers = {b"\x7fE": _elf_parts, b"\xcf\xfa": _mach_o_parts, b"MZ": _pe_parts}
+    digest = hashlib.sha256()
+    try:
+        for part in readers[image[:2]](image):
+            digest.update(part if isinstance(part, bytes) else repr(part).encode())
+    except (LookupError, struct.error) as error:
+        raise ValueError("it is not a library") from error
+    return "sha256:" + digest.hexdigest()
+
+
+def _is_intact(image: bytes, name: str, digests: Mapping[str, Any]) -> bool:
+    try:
+        loaded = loaded_digest(image)
+    except ValueError:
+        return False
+    if name not in digests:  # a trial build, made while compiling
+        return True
+    if "LoadedRuntime" in digests:
+        return bool(digests["LoadedRuntime"] == loaded)
+    whole = str(digests[name]).partition(":")[2]
+    known = _FIRST_RUNTIMES.get(whole[:16])
+    return loaded.startswith(f"sha256:{known}") if known else whole == hashlib.sha256(image).hexdigest()
 
 
 def _load_copy(image: bytes, name: str) -> ctypes.CDLL:
@@ -142,20 +318,25 @@ def _load_copy(image: bytes, name: str) -> ctypes.CDLL:
             os.unlink(copy)
 
 
-def _load_library(path: Path) -> ctypes.CDLL:
-    """Loads a private copy, once per content: overwriting a loaded library crashes the process."""
+def _load_library(path: Path, digests: Mapping[str, Any]) -> ctypes.CDLL:
+    """Loads a private copy, once per content. A library that is damaged, or later overwritten, crashes the process."""
     try:
         image = path.read_bytes()
-        key = hashlib.sha256(image).digest()
+        if not _is_intact(image, path.name, digests):
+            raise ArtifactError(
+                f"{path} does not match compiled.meta: it is damaged, or they come from different builds."
+            )
+        key = hashlib.sha256(image).hexdigest()
         if key not in _libraries:
             try:
-                library = _load_copy(image, f"-{key.hex()[:16]}-{path.name}")
+                library = _load_copy(image, f"-{key[:16]}-{path.name}")
             except OSError:  # the temporary folder is missing, or forbids running code
                 library = ctypes.CDLL(str(path.resolve()))
             library.DLRGetLastError.restype = ctypes.c_char_p
             _libraries[key] = library
     except OSError as error:
-        raise ModelError(f"Cannot load {path}: {error}") from error
+        kind = ArtifactError if isinstance(error, FileNotFoundError) else ModelError
+        raise kind(f"Cannot load {path}: {error}") from error
     return _libraries[key]
 
 
@@ -179,33 +360,76 @@ def _address(array: np.ndarray) -> Any:
         return ctypes.c_void_p(array.ctypes.data)
 
 
+class _Forks:
+    """Makes a fork wait for the calls that other threads have begun. Its child could neither finish nor undo them."""
+
+    def __init__(self) -> None:
+        self.turn = threading.RLock()  # held during a fork, so that new calls cannot keep it waiting
+        self.models: weakref.WeakSet[Model] = weakref.WeakSet()
+        self._held = contextlib.ExitStack()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(before=self._before, after_in_parent=self._after, after_in_child=self._in_child)
+
+    def _before(self) -> None:
+        self._held.enter_context(self.turn)
+        for model in list(self.models):
+            self._held.enter_context(model._lock)
+
+    def _after(self) -> None:
+        self._held.pop_all().close()
+
+    def _in_child(self) -> None:
+        """The locks are new ones, in case Ctrl-C ended the wait while another thread had one."""
+        self._held = contextlib.ExitStack()
+        self.turn = threading.RLock()
+        for model in self.models:
+            model._lock = threading.RLock()
+
+
+_forks = _Forks()
+
+
 class Model:
     """A loaded artifact. Calls from several threads take turns; load one Model per thread to run them at once."""
 
     def __init__(self, archive_or_folder: str | os.PathLike[str], threads: int | None = None) -> None:
         path = Path(archive_or_folder)
-        self._handle, self._lock = ctypes.c_void_p(), threading.Lock()
+        self._handle = ctypes.c_void_p()
+        self._lock = threading.RLock()  # reentrant, since a signal handler may fork in the middle of a run
+        self._running = False
+        with _forks.turn:
+            _forks.models.add(self)
         self.metadata = read_metadata(path)
         _check_machine(self.metadata["Requirements"])
         runtime = _RUNTIMES.get(platform.system(), "libdlr.so")
         if path.is_file():
-            with tempfile.TemporaryDirectory(prefix="neo-model-") as folder:
-                unpack(path, Path(folder), [runtime, "compiled.so", "compiled.params"])
-                self._load(Path(folder, runtime))
+            self._load_archive(path, runtime)
         else:
             self._load(path / runtime)
         if threads is not None:
             self._call("SetDLRNumThreads", threads)
 
+    def _load_archive(self, archive: Path, runtime: str) -> None:
+        try:
+            with tempfile.TemporaryDirectory(prefix="neo-model-") as folder:
+                unpack(archive, Path(folder), ["compiled.meta", runtime, "compiled.so", "compiled.params"])
+                self.metadata = read_metadata(folder)  # the archive may have been replaced since it was first read
+                self._load(Path(folder, runtime))
+        except OSError as error:
+            raise ModelError(f"Cannot unpack {archive} into the temporary folder: {error}") from error
+
     def _load(self, runtime: Path) -> None:
-        self._inputs = {spec["name"]: np.dtype(spec["dtype"]) for spec in self.metadata["Model"]["Inputs"]}
-        self._outputs = [(spec["shape"], np.dtype(spec["dtype"])) for spec in self.metadata["Model"]["Outputs"]]
-        self._library = _load_library(runtime)
         device = _DEVICE_TYPES[self.metadata["Requirements"]["TargetDeviceType"]]
-        self._call("CreateDLRModel", os.fsencode(runtime.parent), device, 0)
+        with self._lock:
+            self._library = _load_library(runtime, self.metadata.get("Digests", {}))
+            if self._library.CreateDLRModel(ctypes.byref(self._handle), os.fsencode(runtime.parent), device, 0):
+                message = self._library.DLRGetLastError().decode()
+                raise ArtifactError(message) if _FAULTY_FILES.match(message) else ModelError(message)
         self._finalizer = weakref.finalize(self, self._library.DeleteDLRModel, ctypes.byref(self._handle))
         self._finalizer.atexit = False  # a daemon thread may still be running it
         self._check_metadata()
+        self._inputs = {spec["name"]: np.dtype(spec["dtype"]) for spec in self.metadata["Model"]["Inputs"]}
+        self._outputs = [(spec["shape"], np.dtype(spec["dtype"])) for spec in self.metadata["Model"]["Outputs"]]
 
     def _check_metadata(self) -> None:
         """Arrays are sized from compiled.meta, so it must describe this very library."""
@@ -219,7 +443,7 @@ class Model:
                 self._call(f"GetDLR{kind}SizeDim", i, ctypes.byref(size), ctypes.byref(rank))
                 actual.append(((dtype.value or b"").decode(), self._shape(kind, i, rank.value)))
             if actual != [(spec["dtype"], spec["shape"]) for spec in specs]:
-                raise ModelError("compiled.meta and compiled.so come from different builds.")
+                raise ArtifactError("compiled.meta and compiled.so come from different builds.")
 
     def _call(self, function: str, *arguments: Any) -> None:
         if getattr(self._library, function)(ctypes.byref(self._handle), *arguments):
@@ -260,18 +484,29 @@ class Model:
     def run(self, inputs: Any) -> list[np.ndarray]:
         """Takes a dict of arrays by name, a list in the model's order, or one array. Returns a list of new arrays."""
         arrays = {name: as_type(name, value, self._inputs[name]) for name, value in self._by_name(inputs).items()}
+        with _forks.turn:
+            pass
         with self._lock:
             if not self._handle:
                 raise ModelError("The model is closed.")
-            for name, array in arrays.items():
-                shape = struct.pack("q" * array.ndim, *array.shape)
-                self._call("SetDLRInput", name.encode(), shape, _address(array), array.ndim)
-            self._call("RunDLRModel")
-            outputs = []
-            for i, (declared, dtype) in enumerate(self._outputs):
-                outputs.append(np.empty(self._shape("Output", i, len(declared)) if -1 in declared else declared, dtype))
-                self._call("GetDLROutput", i, _address(outputs[-1]))
-            return outputs
+            if self._running:
+                raise ModelError("The model cannot run from a signal handler that interrupted its own run.")
+            try:
+                self._running = True
+                return self._run(arrays)
+            finally:
+                self._running = False
+
+    def _run(self, arrays: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+        for name, array in arrays.items():
+            shape = struct.pack("q" * array.ndim, *array.shape)
+            self._call("SetDLRInput", name.encode(), shape, _address(array), array.ndim)
+        self._call("RunDLRModel")
+        outputs = []
+        for i, (declared, dtype) in enumerate(self._outputs):
+            outputs.append(np.empty(self._shape("Output", i, len(declared)) if -1 in declared else declared, dtype))
+            self._call("GetDLROutput", i, _address(outputs[-1]))
+        return outputs
 
     def _profile(self, inputs: Any, runs: int) -> list[tuple[str, float, float]]:
         """Each kernel call's source layers, and its seconds and arithmetic operations in a run."""
@@ -307,7 +542,9 @@ def element_errors(actual: np.ndarray, expected: np.ndarray, slack: Any = 0.0) -
         return np.where(same | close, 0.0, np.inf)
     size = np.abs(expected.astype(np.float64))
     ordinary = size[np.isfinite(size) & (size > 0)]
-    typical = max(float(np.median(ordinary)) if ordinary.size else 0.0, _SMALLEST_SCALE)
+    floor = _SMALLEST_SCALE * min(float(ordinary.max(initial=0)), 1.0)
+    underflow = 1e-4 if expected.dtype == np.float16 else 1e-34  # below this, too few digits are left to compare
+    typical = max(float(np.median(ordinary)) if ordinary.size else 0.0, floor, underflow)
     with np.errstate(invalid="ignore"):
         errors = np.maximum(np.abs(actual.astype(np.float64) - expected) - slack, 0) / (size + typical)
     return np.where(same, 0.0, np.where(np.isnan(errors), np.inf, errors))

@@ -1,5 +1,7 @@
 #include "gpu_session.h"
 
+#include <stdatomic.h>
+
 #include "errors.h"
 #include "gpu.h"
 #include "libc.h"
@@ -18,6 +20,17 @@ struct neo_gpu {
   gpu_space spaces[];
 };
 
+/* The process that first used a driver. The driver's threads do not survive a fork, so a child would wait for ever. */
+static _Atomic int32_t driver_process;
+
+static bool driver_is_inherited(void) { return driver_process && driver_process != (int32_t)os_process_id(); }
+
+int neo_gpu_check_process(void) {
+  if (!driver_is_inherited()) return 0;
+  return neo_fail("A GPU cannot be used in a process forked from one that used it. Fork before loading a GPU model, or "
+                  "start the process with spawn.");
+}
+
 int neo_open_driver(const char* api, const char* const* names, const char* const* symbols, void* functions) {
   void* library = NULL; /* never closed: drivers start threads of their own */
   for (const char* const* name = names; *name && !library; name++) library = os_open_system_library(*name);
@@ -31,6 +44,8 @@ int neo_open_driver(const char* api, const char* const* names, const char* const
 }
 
 neo_gpu* neo_gpu_open(const neo_model* model, int index, const void* weights, int64_t weight_bytes) {
+  if (neo_gpu_check_process()) return NULL;
+  driver_process = (int32_t)os_process_id();
   int spaces = NEO_REGION_SPACE(model, model->region_count);
   const neo_launcher* launcher = model->device == NEO_DEVICE_CUDA ? &neo_cuda_launcher : &neo_opencl_launcher;
   neo_gpu* gpu = calloc(1, sizeof *gpu + (spaces + 1) * sizeof(gpu_space));
@@ -48,11 +63,13 @@ neo_gpu* neo_gpu_open(const neo_model* model, int index, const void* weights, in
 
 void neo_gpu_close(neo_gpu* gpu) {
   if (!gpu) return;
-  gpu->launcher->attach(gpu->state, 1);
-  for (int i = 0; i <= gpu->fault_space; i++)
-    if (gpu->spaces[i].capacity) gpu->launcher->release(gpu->state, gpu->spaces[i].memory);
-  gpu->launcher->attach(gpu->state, 0);
-  gpu->launcher->close(gpu->state);
+  if (!driver_is_inherited()) {
+    gpu->launcher->attach(gpu->state, 1);
+    for (int i = 0; i <= gpu->fault_space; i++)
+      if (gpu->spaces[i].capacity) gpu->launcher->release(gpu->state, gpu->spaces[i].memory);
+    gpu->launcher->attach(gpu->state, 0);
+    gpu->launcher->close(gpu->state);
+  }
   free(gpu->state);
   free(gpu);
 }

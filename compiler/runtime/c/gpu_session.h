@@ -9,6 +9,9 @@ typedef struct neo_gpu neo_gpu;
 neo_gpu* neo_gpu_open(const neo_model* model, int index, const void* weights, int64_t weight_bytes);
 void neo_gpu_close(neo_gpu* gpu);
 
+/* Fails in a child that was forked after its parent opened a GPU. */
+int neo_gpu_check_process(void);
+
 /* The rest are called between these two. Call `end` even if `begin` fails. */
 int neo_gpu_begin(neo_gpu* gpu);
 void neo_gpu_end(neo_gpu* gpu);

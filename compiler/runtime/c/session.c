@@ -264,6 +264,7 @@ static int run_on_cpu(neo_session* session) {
 
 static int run_on_gpu(neo_session* session) {
   const neo_model* model = session->model;
+  if (neo_gpu_check_process()) return -1;
   int failed = neo_gpu_begin(session->gpu);
   for (int i = 0; !failed && i < model->input_count; i++)
     failed = neo_gpu_write(session->gpu, NEO_INPUT_SPACE(i), session->inputs[i].memory.data, session->inputs[i].bytes);
