@@ -44,15 +44,22 @@ def _differing_axes(node: OnnxNode, a: Result, b: Result, what: str) -> list[boo
 
 
 def write_loop(
-    node: OnnxNode, turns: Size, start: Sequence[Tensor], body: Body, conditional: bool = False, steady: bool = True
+    node: OnnxNode,
+    turns: Size,
+    start: Sequence[Tensor],
+    body: Body,
+    conditional: bool = False,
+    steady: bool = True,
+    settles: bool = False,
 ) -> tuple[list[Tensor], list[Tensor]]:
     """`body(turn, state)` gives the next state and values to stack. Returns the last state and the stacks.
 
     If `conditional`, the first state is a flag that ends the loop. Unless `steady`, the state's shapes may change.
+    `settles` promises that the flag only saves time: once it is false, further turns would change no other state.
     """
     context, first_symbol = node.context, len(node.context.sizes.symbols)
     begun = not conditional or (isinstance(start[0], np.ndarray) and bool(start[0]))
-    settings = [turns, int(conditional), int(begun and sizes.lower_bound(turns) > 0)]
+    settings = [turns, int(conditional), int(begun and sizes.lower_bound(turns) > 0), int(settles)]
     types = [result_like(node, x) for x in start]
     while True:  # each try frees at least one more dimension
         with context.aside() as bindings:
@@ -171,14 +178,14 @@ class BlockReader:
 
     def _loop_end(self, m: Marker) -> list[Value]:
         nodes, loop, outputs, (first_symbol,) = self._take_nodes(m), self.open.pop(), m.new_results(), m.setting
-        turns, conditional, surely_runs = loop.setting
+        turns, conditional, surely_runs, settles = loop.setting
         assert loop.counter is not None and isinstance(first_symbol, int)
         used = {symbol for value in outputs for extent in value.shape for symbol in sizes.symbols(extent)}
         own = tuple(sorted((s for s in used if s.index >= first_symbol), key=lambda symbol: symbol.index))
         if surely_runs:  # otherwise, work moved before the loop could fail a run that never needed it
             before, nodes = _split_invariant(nodes, loop.state, {loop.counter, *own})
             m.graph.nodes += before
-        op = ops.Loop(loop.counter, turns, bool(conditional), bool(surely_runs), own)
+        op = ops.Loop(loop.counter, turns, bool(conditional), bool(surely_runs), own, bool(settles))
         node = _enclosed(op, nodes, loop.state, m.operands, m.graph.layers)
         node.inputs, node.outputs = [*loop.start, *node.inputs], outputs
         m.graph.nodes.append(node)

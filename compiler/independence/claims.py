@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
 
-from compiler.ir import sizes
+from compiler.ir import ops, sizes
 from compiler.ir.graph import Graph, Value
 from compiler.ir.sizes import Shape, Size, Symbol
 
@@ -46,21 +46,41 @@ def exact_quotient(dividend: Size, divisor: Size) -> Size | None:
     return quotient if quotient * divisor == dividend else None
 
 
+def _bare_symbol(extent: Size) -> Symbol | None:
+    return next((symbol for symbol in sizes.symbols(extent) if symbol.size == extent), None)
+
+
+def _checked_equal(graph: Graph) -> Iterator[tuple[Symbol, Symbol]]:
+    """Pairs of free dimensions that the driver requires to be equal, because a broadcast gives one the other's name."""
+    needed = {value for _, value in graph.outputs}
+    for node in reversed(graph.nodes):
+        if needed.isdisjoint(node.outputs):
+            continue
+        needed.update(node.operands())
+        if isinstance(node.op, ops.Broadcast):
+            for extents in zip(reversed(node.inputs[0].shape), reversed(node.output.shape), strict=False):
+                old, new = map(_bare_symbol, extents)
+                if old and new:
+                    yield old, new
+
+
 class Batch:
     """The number of rows. Inputs may each have their own name for it, since only equal counts are ever merged."""
 
     def __init__(self, graph: Graph) -> None:
-        firsts = [value.shape[0] for value in graph.inputs.values()]
-        self.rows = firsts[0]
-        self.symbols = {symbol for first in firsts for symbol in sizes.symbols(first)}
+        shapes = [value.shape for value in graph.inputs.values()]
+        self.rows = shapes[0][0]
+        self.symbols = {symbol for shape in shapes for symbol in sizes.symbols(shape[0])}
+        others = {symbol for shape in shapes for extent in shape[1:] for symbol in sizes.symbols(extent)}
+        self._names = dict.fromkeys(self.symbols, self.rows) | {symbol: symbol.size for symbol in others}
+        for old, new in _checked_equal(graph):
+            if others.issuperset((old, new)):
+                dropped, kept = self._names[old], self._names[new]
+                self._names = {symbol: kept if name == dropped else name for symbol, name in self._names.items()}
 
     def size(self, size: Size) -> Size:
-        """The same size, with one name for the number of rows."""
-
-        def renamed(symbol: Symbol) -> Size:
-            return self.rows if symbol in self.symbols else symbol.size
-
-        return sizes.substitute(size, renamed) if len(self.symbols) > 1 else size
+        """The same size, with one name for the inputs' dimensions that must be equal."""
+        return sizes.substitute(size, lambda symbol: self._names.get(symbol, symbol.size))
 
     def shape(self, shape: Shape) -> Shape:
         return tuple(map(self.size, shape))
@@ -71,7 +91,7 @@ class Batch:
 
     def per_row(self, size: Size, outer: Size = 1) -> Size | None:
         """The `inner` for which the size is outer * rows * inner, if there is one."""
-        inner = exact_quotient(self.size(size), outer * self.rows)
+        inner = exact_quotient(self.size(size), self.size(outer) * self.rows)
         return None if inner is None or self.decides([inner, outer]) else inner
 
     def inner(self, shape: Shape, claim: ByRow) -> Size:
@@ -89,9 +109,9 @@ class Batch:
 
     def before_reshape(self, source: Shape, result: Shape, claim: ByRow) -> ByRow:
         """Both shapes are [blocks, rows, rest] when flattened, so the rows lie where as many blocks precede them."""
-        blocks = sizes.product(result[: claim.axis]) * claim.outer
+        blocks = self.size(sizes.product(result[: claim.axis]) * claim.outer)
         for axis, extent in enumerate(source):
-            outer = exact_quotient(blocks, sizes.product(source[:axis]))
+            outer = exact_quotient(blocks, self.size(sizes.product(source[:axis])))
             if outer is not None and self.per_row(extent, outer) is not None:
                 return ByRow(axis, outer)
         raise UnprovedError

@@ -94,6 +94,7 @@ class _Case:
     def _any_position(self, shape: Shape, claim: Claim) -> Shape:
         """Stands for every element of a tensor that belongs to this row."""
         self.extents += shape
+        shape = self.batch.shape(shape)
         if claim is None:
             require(not self.batch.decides(shape))
             return tuple(self._ranges.add(0, extent - 1) for extent in shape)

@@ -115,18 +115,18 @@ class _Proof:
                 continue
             self.examined_symbols.add(symbol)
             node = self.setters[symbol]
-            yield from self._control(node)
+            yield from self._control(node, for_size=True)
             for value in node.outputs:
                 for axis, extent in enumerate(value.shape):
                     if symbol in sizes.symbols(extent):
                         yield from self._common_sizes(_source_extents(node, value, axis))
 
-    def _control(self, node: Node) -> Iterator[Premise]:
+    def _control(self, node: Node, for_size: bool = False) -> Iterator[Premise]:
         """What decides a size, a branch or the number of turns."""
         if isinstance(node.op, ops.Loop):
             assert node.body is not None
             yield from self._common_sizes([node.op.turns])
-            if node.op.conditional:
+            if node.op.conditional and (for_size or not node.op.settles):
                 yield next(iter(node.body.inputs.values())), None
         else:
             yield node.inputs[0], None

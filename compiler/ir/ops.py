@@ -155,6 +155,7 @@ class Loop:
     conditional: bool  # the first state is a flag, and the loop ends early once it is false
     surely_runs: bool  # at least one turn
     own: tuple[Symbol, ...]  # it sets these: extents of the state that change, and extents of stacks
+    settles: bool = False  # once the flag is false, further turns would change no other state
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from compiler.own_operators import COUPLING_ERROR, COUPLING_TURNS
 
 
 def couple(node: OnnxNode, q: Tensor) -> Tensor:
-    """Rows that have converged wait for the rest."""
+    """Rows that have converged wait for the rest, unchanged, so no row's answer depends on another's."""
     o, (rows, classes, _), dtype = node.ops, node.context.shape(q), node.context.dtype(q)
     assert isinstance(classes, int)
 
@@ -36,7 +36,7 @@ def couple(node: OnnxNode, q: Tensor) -> Tensor:
         return [o.Greater(o.ReduceSum(o.cast(active, dtype), keepdims=0), 0.0), p], []
 
     start = [np.array(True), o.Expand(np.array(1 / classes, dtype), [rows, classes])]
-    return write_loop(node, max(COUPLING_TURNS, classes), start, improve, conditional=True)[0][1]
+    return write_loop(node, max(COUPLING_TURNS, classes), start, improve, conditional=True, settles=True)[0][1]
 
 
 CONVERTERS: dict[str, Callable[[OnnxNode], Any]] = {
