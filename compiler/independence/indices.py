@@ -205,6 +205,8 @@ class _Case:
         if node is None or self._depth > MAX_DEPTH:
             raise UnprovedError
         match node.op:
+            case ops.Map() if node.formula and isinstance(self.batch.rows, int) and not node.operands():
+                return self._row_by_row(node.formula, position, self.batch.rows)
             case ops.Map() if node.formula:
                 return self._evaluate(node.formula, position)
             case ops.Broadcast():
@@ -220,6 +222,14 @@ class _Case:
             case ops.Concat(axis=axis):
                 return self._concatenated(node.inputs, axis, position)
         raise UnprovedError
+
+    def _row_by_row(self, formula: Formula, position: Shape, rows: int) -> Size:
+        """A table of sizes, such as [0, length, 2 * length], is imported as choices on the position."""
+        linear = [split_linear(at, self._row_symbol) for at in position]
+        numbers = [self._evaluate(formula, tuple(a * row + b for a, b in linear)) for row in range(rows)]
+        step = numbers[1] - numbers[0]
+        require(all(number == numbers[0] + step * row for row, number in enumerate(numbers)))
+        return numbers[0] + step * self._row
 
     def _concatenated(self, parts: list[Value], axis: int, position: Shape) -> Size:
         at = position[axis]
