@@ -27,10 +27,6 @@ def read_recordings(pattern):
     return files, outputs
 
 
-def recorded_input(shape):
-    return np.random.RandomState(0).standard_normal(shape).astype("f4")
-
-
 def compile_files(folder, files, **options):
     for name, content in files.items():
         (folder / name).write_bytes(content)

@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from compiler.blame import raise_if_ours
 from compiler.errors import CompileError, InputError, InvalidAttributeError, first_line
 from compiler.ir.forest import Forest
 from compiler.own_operators import DOMAIN, uses_own_operators
@@ -58,14 +59,15 @@ class OnnxWriter:
 
     @contextmanager
     def layer(self, name: str, kind: str) -> Iterator[None]:
-        """Whatever goes wrong inside is the file's fault, and is reported against this layer."""
+        """Reports what goes wrong inside against this layer, unless the fault is ours."""
         self._layer = name
         try:
             yield
         except CompileError as error:
             error.message = f"{kind} layer {name!r}: {error.message}"
             raise
-        except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, MemoryError) as error:
+        except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as error:
+            raise_if_ours(error, parsing=True)
             raise InvalidAttributeError(f"{kind} layer {name!r} is malformed: {first_line(error)}") from error
 
     def _name(self) -> str:

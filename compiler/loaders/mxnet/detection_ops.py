@@ -70,21 +70,27 @@ def box_nms(w: OnnxWriter, node: Node, x: Wire) -> Wire:
     if x.rank < 2 or min(first, score) < 0 or max(first + 3, score, label) >= (x.shape[-1] or np.inf):
         raise InvalidAttributeError("coord_start, score_index or id_index is outside its rows.")
 
+    most = node.integer("topk", -1)
+    if most == 0:
+        return x
+    limit = np.float32(node.number("overlap_thresh", 0.5))
+    if limit < 0:
+        raise UnsupportedAttributeError("a negative overlap_thresh is not supported.")
+
     def is_valid(rows: Wire) -> Wire:
-        valid, background = (
-            w.Greater(_columns(w, rows, score), node.number("valid_thresh", 0)),
-            node.integer("background_id", -1),
-        )
-        if min(label, background) < 0:
+        """Rows were first left out for their score in MXNet 1.3, and for their class, by default -1, in 1.5."""
+        least = float(np.float32(node.number("valid_thresh", 0))) if node.version >= (1, 3, 0) else -np.inf
+        valid = w.Greater(_columns(w, rows, score), least)
+        if label < 0 or node.version < (1, 5, 0):
             return valid
-        return w.And(valid, w.Not(w.Equal(w.cast(_columns(w, rows, label), "int64"), background)))
+        return w.And(valid, w.Not(w.Equal(_columns(w, rows, label), float(node.integer("background_id", -1)))))
 
     whole = w.reshape(x, [-1, w.extent(x, -2), w.extent(x, -1)])
-    rows = _best_rows(w, whole, w.Where(is_valid(whole), _columns(w, whole, score), -np.inf), node.integer("topk", -1))
+    rows = _best_rows(w, whole, w.Where(is_valid(whole), _columns(w, whole, score), -np.inf), most)
     boxes = _columns(w, rows, first, 4)
     corners = boxes if given == "corner" else _corners(w, *_halves(w, boxes))
     classes = None if label < 0 or node.flag("force_suppress") else _columns(w, rows, label)
-    kept = _survivors(w, corners, is_valid(rows), classes, np.float32(node.number("overlap_thresh", 0.5)))
+    kept = _survivors(w, corners, is_valid(rows), classes, limit)
     if given != wanted:
         other = corners if wanted == "corner" else w.Concat(*_centre_and_size(w, *_halves(w, boxes)), axis=-1)
         other = w.Where(w.Less(_columns(w, boxes, 0), 0.0), boxes, other)  # MXNet takes these for unused rows
@@ -104,7 +110,8 @@ def multibox_prior(w: OnnxWriter, node: Node, x: Wire) -> Wire:
     grid = w.Shape(x, start=2)
     across, down = (w.Unsqueeze(w.Expand(line, grid), [2, 3]) for line in (lines[1], w.Unsqueeze(lines[0], [1])))
     # Every size at the first ratio, then the first size at every other ratio.
-    pairs = [*((size, roots[0]) for size in sizes), *((sizes[0], root) for root in roots[1:])]
+    first_root = roots[0] if node.version >= (1, 5, 0) else 1  # until then, the first ratio was taken for 1
+    pairs = [*((size, first_root) for size in sizes), *((sizes[0], root) for root in roots[1:])]
     wide = w.Mul(np.array([[size * root] for size, root in pairs], "f4"), w.Div(height, width))
     sides = w.Concat(wide, np.array([[size / root] for size, root in pairs], "f4"), axis=1)
     anchors = w.Reshape(_corners(w, w.Concat(across, down, axis=3), sides), [1, -1, 4])
@@ -125,7 +132,8 @@ def multibox_detection(w: OnnxWriter, node: Node, probabilities: Wire, offsets: 
     objects = w.Slice(w.Transpose(probabilities, perm=[0, 2, 1]), [1], [2**63 - 1], [2])
     scores = w.ReduceMax(objects, [2])
     rows = w.Concat(w.cast(w.ArgMax(objects, axis=2), scores.dtype), scores, boxes, axis=2)
-    found = _packed(w, rows, w.GreaterOrEqual(scores, node.number("threshold", 0.01)))
+    detected = w.And(w.GreaterOrEqual(scores, node.number("threshold", 0.01)), w.Greater(scores, -1.0))
+    found = _packed(w, rows, detected)
 
     if 0 < (limit := np.float32(node.number("nms_threshold", 0.5))) <= 1:
         best = _best_rows(w, found, _columns(w, found, 1), node.integer("nms_topk", -1))

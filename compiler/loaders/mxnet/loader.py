@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import json
 import re
 from collections import defaultdict
@@ -10,13 +11,14 @@ from pathlib import Path
 
 import numpy as np
 
-from compiler.errors import InputError, unsupported_operators
+from compiler.errors import InputError, InvalidAttributeError, UnsupportedAttributeError, unsupported_operators
 from compiler.frameworks import Framework
 from compiler.input_config import InputConfig, PartialSpec, read_config, resolve_inputs
 from compiler.literals import decode
 from compiler.loaders.base import AbstractModelLoader
 from compiler.loaders.detect import list_names, looks_like
-from compiler.loaders.mxnet import detection_ops, neural_ops, tensor_ops
+from compiler.loaders.mxnet import arithmetic, detection_ops, neural_ops, tensor_ops
+from compiler.loaders.mxnet.attributes import check_attributes
 from compiler.loaders.mxnet.params import dtype_of, read_params
 from compiler.loaders.mxnet.symbol import Node, Symbol, read_symbol
 from compiler.loaders.onnx_reference import open_converted_reference
@@ -24,29 +26,47 @@ from compiler.loaders.onnx_writer import OnnxWriter, Wire
 from compiler.loaders.source import SourceModel
 from compiler.signature import TensorSpec
 
-CONVERTERS = neural_ops.CONVERTERS | tensor_ops.CONVERTERS | detection_ops.CONVERTERS
+CONVERTERS = arithmetic.CONVERTERS | neural_ops.CONVERTERS | tensor_ops.CONVERTERS | detection_ops.CONVERTERS
 _WEIGHT_NAME = re.compile(r"_(weight|bias|gamma|beta|(moving|running)_(mean|var))$")
+
+
+def _convert_node(writer: OnnxWriter, node: Node, inputs: list[Wire]) -> list[Wire]:
+    check_attributes(node)
+    converter = CONVERTERS[node.op]
+    try:
+        inspect.signature(converter).bind(writer, node, *inputs)
+    except TypeError as error:
+        raise InvalidAttributeError(f"it cannot take {len(inputs)} inputs.") from error
+    result = converter(writer, node, *inputs)
+    return result if isinstance(result, list) else [result]
 
 
 def _convert(symbol: Symbol, params: dict[str, np.ndarray], writer: OnnxWriter) -> list[tuple[str, Wire]]:
     results: dict[int, list[Wire]] = {}
+
+    def read(source: int, output: int) -> Wire:
+        if output >= len(results[source]):
+            name = symbol.nodes[source].name
+            raise UnsupportedAttributeError(f"output {output} of {name!r}, as from output_mean_var, is not supported.")
+        return results[source][output]
+
     for number in symbol.live():
         node = symbol.nodes[number]
         with writer.layer(node.name, node.op):
             if node.op == "null":
                 results[number] = [writer.inputs.get(node.name) or writer.constant(params[node.name])]
                 continue
-            inputs = [results[source][output] for source, output in node.inputs]
+            inputs = [read(source, output) for source, output in node.inputs]
             if CONVERTERS[node.op] is neural_ops.batch_norm and len(inputs) == 3:  # before 0.9, these were not listed
                 inputs += [writer.constant(params[f"{node.name}_moving_{part}"]) for part in ("mean", "var")]
-            result = CONVERTERS[node.op](writer, node, *inputs)
-            results[number] = result if isinstance(result, list) else [result]
+            results[number] = _convert_node(writer, node, inputs)
 
     outputs = []
     for number, output in symbol.heads:
-        node, numbered = symbol.nodes[number], symbol.nodes[number].op in ("SliceChannel", "split")
+        node = symbol.nodes[number]
+        numbered = node.op in ("SliceChannel", "split")
         with writer.layer(node.name, node.op):
-            outputs.append((f"{node.name}_output{output if numbered else ''}", results[number][output]))
+            outputs.append((f"{node.name}_output{output if numbered else ''}", read(number, output)))
     return outputs
 
 
@@ -97,6 +117,8 @@ class MxNetModelLoader(AbstractModelLoader):
         params_file = self._params_file(symbol_file)
         with self._loading(params_file):
             params = read_params(params_file)
+        for name in ("data", *self._config.inputs):  # a checkpoint may hold the last batch, which is no weight
+            params.pop(name, None)
         with self._loading(symbol_file):
             symbol = read_symbol(symbol_file)
             nodes = [symbol.nodes[number] for number in symbol.live()]
@@ -108,7 +130,8 @@ class MxNetModelLoader(AbstractModelLoader):
         if unsupported:
             raise unsupported_operators(unsupported)
 
-        writer = OnnxWriter(inputs := self._inputs(variables, params_file))
+        inputs = self._inputs(variables, params_file)
+        writer = OnnxWriter(inputs)
         graph = writer.finish(_convert(symbol, params, writer))
         reference = partial(open_converted_reference, graph, "MXNet")
         return SourceModel(graph, symbol_file.parent, inputs, [symbol_file, params_file], reference)

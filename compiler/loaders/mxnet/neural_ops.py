@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from compiler.errors import InputError, UnsupportedAttributeError
+from compiler.errors import InputError, InvalidAttributeError, UnsupportedAttributeError
+from compiler.loaders.mxnet.pooling import pooling
 from compiler.loaders.mxnet.symbol import Node
 from compiler.loaders.onnx_writer import OnnxWriter, Wire
 
@@ -22,14 +22,22 @@ def _window(node: Node, x: Wire) -> dict[str, Any]:
     return {"strides": node.integers("stride", [1] * rank), "pads": node.integers("pad", [0] * rank) * 2}
 
 
+def _check_bias(node: Node, given: bool, no_bias_by_default: bool = False) -> None:
+    if given == node.flag("no_bias", no_bias_by_default):
+        raise InvalidAttributeError(f"no_bias is {given}, yet it has {'a' if given else 'no'} bias.")
+
+
 def convolution(w: OnnxWriter, node: Node, x: Wire, *weights: Wire) -> Wire:
+    _check_bias(node, len(weights) > 1)
     dilations = node.integers("dilate", [1] * (x.rank - 2))
     return w.Conv(x, *weights, dilations=dilations, group=node.integer("num_group", 1), **_window(node, x))
 
 
 def deconvolution(w: OnnxWriter, node: Node, x: Wire, *weights: Wire) -> Wire:
-    window, rank = _window(node, x), x.rank - 2
-    dilations, extra = node.integers("dilate", [1] * rank), node.integers("adj", [0] * rank)
+    _check_bias(node, len(weights) > 1, no_bias_by_default=True)
+    window = _window(node, x)
+    dilations = node.integers("dilate", [1] * (x.rank - 2))
+    extra = node.integers("adj", [0] * (x.rank - 2))
     if max(dilations) > 1 and max(window["strides"]) > 1:  # MXNet's own result there is not a transposed convolution
         raise UnsupportedAttributeError("dilate together with stride is not supported.")
     if any(target := node.integers("target_shape", [])):
@@ -37,12 +45,16 @@ def deconvolution(w: OnnxWriter, node: Node, x: Wire, *weights: Wire) -> Wire:
         if None in x.shape[2:]:
             raise UnsupportedAttributeError("target_shape on a free dimension is not supported.")
         surplus = [((n or 0) - 1) * step + (size - 1) * d + 1 - want for n, step, size, d, want in axes]
-        extra, window["pads"] = [total % 2 for total in surplus], [(total + 1) // 2 for total in surplus] * 2
+        if min(surplus) < 0:
+            raise InvalidAttributeError(f"target_shape {target} is larger than its result.")
+        extra = [total % 2 for total in surplus]
+        window["pads"] = [(total + 1) // 2 for total in surplus] * 2
     group = node.integer("num_group", 1)
     return w.ConvTranspose(x, *weights, dilations=dilations, output_padding=extra, group=group, **window)
 
 
 def fully_connected(w: OnnxWriter, node: Node, x: Wire, weights: Wire, *bias: Wire) -> Wire:
+    _check_bias(node, bool(bias))
     y = w.MatMul(w.Flatten(x) if node.flag("flatten", True) else x, w.Transpose(weights))
     return reduce(w.Add, bias, y)
 
@@ -65,34 +77,23 @@ def layer_norm(w: OnnxWriter, node: Node, x: Wire, gamma: Wire, beta: Wire) -> W
     return w.Transpose(y, perm=order)
 
 
-def pooling(w: OnnxWriter, node: Node, x: Wire) -> Wire:
-    kind, window = node.choice("pool_type", ("max", "avg", "sum"), "max"), _window(node, x)
-    if node.flag("global_pool"):
-        return {"max": w.ReduceMax, "avg": w.ReduceMean, "sum": w.ReduceSum}[kind](x, list(range(2, x.rank)))
-    kernel, full = node.integers("kernel"), node.choice("pooling_convention", ("valid", "full"), "valid") == "full"
-    window |= {"kernel_shape": kernel, "ceil_mode": int(full)}
-    for extent, size, step, pad in zip(x.shape[2:], kernel, window["strides"], window["pads"], strict=False):
-        # MXNet keeps a last window that holds no data, and gives it a meaningless value.
-        empty = size < step + pad if extent is None else -((size - extent - 2 * pad) // step) * step >= extent + pad
-        if full and empty:
-            raise UnsupportedAttributeError("'full' pooling whose last window can lie outside is not supported.")
-    if kind == "max":
-        return w.MaxPool(x, **window)
-    if kind == "sum" and full:
-        raise UnsupportedAttributeError("'full' pooling of sums is not supported.")
-    y = w.AveragePool(x, count_include_pad=int(kind == "sum" or node.flag("count_include_pad", True)), **window)
-    return w.Mul(y, float(math.prod(kernel))) if kind == "sum" else y
-
-
 def activation(w: OnnxWriter, node: Node, x: Wire) -> Wire:
     kinds = {"relu": "Relu", "sigmoid": "Sigmoid", "tanh": "Tanh", "softrelu": "Softplus", "softsign": "Softsign"}
     return getattr(w, kinds[node.choice("act_type", kinds)])(x)
 
 
+def _prelu(w: OnnxWriter, x: Wire, slopes: Wire) -> Wire:
+    """The slopes' last axis is the channels' axis."""
+    channels = x.shape[min(1, x.rank - 1)]
+    if slopes.rank > min(x.rank, 2) or (channels and slopes.shape[-1] not in (1, channels)):
+        raise UnsupportedAttributeError(f"a gamma of {slopes.shape} for an input of {x.shape} is not supported.")
+    return w.PRelu(x, w.Unsqueeze(slopes, list(range(2 - x.rank, 0))) if x.rank > 2 else slopes)
+
+
 def leaky_relu(w: OnnxWriter, node: Node, x: Wire, *slopes: Wire) -> Wire:
     kind = node.choice("act_type", ("leaky", "rrelu", "prelu", "elu", "selu", "gelu"), "leaky")
     if kind == "prelu":
-        return w.PRelu(x, _per_channel(w, slopes[0], 1, x.rank) if slopes[0].rank == 1 else slopes[0])
+        return _prelu(w, x, slopes[0])
     if kind == "rrelu":
         return w.LeakyRelu(x, alpha=(node.number("lower_bound", 0.125) + node.number("upper_bound", 0.334)) / 2)
     if kind in ("selu", "gelu"):
@@ -115,9 +116,17 @@ def softmax_activation(w: OnnxWriter, node: Node, x: Wire) -> Wire:
     return w.Softmax(x, axis=1 if by_channel else -1)  # on a CPU, MXNet takes each row for an instance
 
 
-def softmax(w: OnnxWriter, node: Node, x: Wire) -> Wire:
-    x = w.Div(x, temperature) if (temperature := node.number("temperature", 1)) != 1 else x
-    return (w.Softmax if node.op == "softmax" else w.LogSoftmax)(x, axis=node.integer("axis", -1))
+def softmax(w: OnnxWriter, node: Node, x: Wire, *lengths: Wire) -> Wire:
+    if node.flag("use_length") or lengths:
+        raise UnsupportedAttributeError("use_length is not supported.")
+    result_type = node.choice("dtype", ("float16", "float32", "float64"), x.dtype)
+    x = w.cast(x, np.promote_types(x.dtype, result_type).name)
+    temperature = node.number("temperature", 1)
+    if temperature <= 0:
+        raise UnsupportedAttributeError(f"temperature={temperature:g} is not supported.")
+    x = w.Div(x, temperature) if temperature != 1 else x
+    y = (w.Softmax if node.op == "softmax" else w.LogSoftmax)(x, axis=node.integer("axis", -1))
+    return w.cast(y, result_type)
 
 
 def lrn(w: OnnxWriter, node: Node, x: Wire) -> Wire:
@@ -127,7 +136,8 @@ def lrn(w: OnnxWriter, node: Node, x: Wire) -> Wire:
 
 def l2_normalization(w: OnnxWriter, node: Node, x: Wire) -> Wire:
     axes = {"instance": range(1, x.rank), "channel": [1], "spatial": range(2, x.rank)}
-    squares = w.ReduceSumSquare(x, list(axes[node.choice("mode", axes, "instance")]))
+    summed = list(axes[node.choice("mode", axes, "instance")])
+    squares = w.ReduceSumSquare(x, summed) if summed else w.Mul(x, x)  # to ONNX, no axes would mean all of them
     return w.Div(x, w.Sqrt(w.Add(squares, node.number("eps", 1e-10))))
 
 

@@ -10,14 +10,14 @@ import numpy as np
 
 _LIST_MAGIC = 0x112
 _V1, _V2, _V3 = 0xF993FAC8, 0xF993FAC9, 0xF993FACA  # before these, an array starts with its rank
-_DTYPES = ("float32", "float64", "float16", "uint8", "int32", "int8", "int64", "bool")
+DTYPES = ("float32", "float64", "float16", "uint8", "int32", "int8", "int64", "bool")
 _MAX_RANK = 32
 
 
 def dtype_of(flag: int) -> str:
-    if not 0 <= flag < len(_DTYPES):
+    if not 0 <= flag < len(DTYPES):
         raise ValueError(f"it has an array of the unknown type {flag}")
-    return _DTYPES[flag]
+    return DTYPES[flag]
 
 
 class _Reader:

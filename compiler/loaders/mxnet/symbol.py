@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from compiler.errors import InvalidAttributeError, MissingAttributeError, UnsupportedAttributeError
+from compiler.errors import InputError, InvalidAttributeError, MissingAttributeError, UnsupportedAttributeError
 from compiler.literals import decode
 
 MAX_SYMBOL_BYTES = 64 << 20
 MAX_SETTING = 2**31 - 1
+NEWEST_VERSION = (1, 9, 1)
+_UNMARKED_VERSION = 800  # files name their version from 0.9 on
 _REQUIRED = object()
 _ITEMS = re.compile(r"[^\s,()\[\]]+")
 
@@ -33,6 +35,7 @@ class Node:
     name: str
     attributes: dict[str, str]
     inputs: list[tuple[int, int]]  # a node's number, and which of its outputs
+    version: tuple[int, int, int]  # of the MXNet that wrote the file
 
     def text(self, key: str, default: Any = _REQUIRED) -> Any:
         value = self.attributes.get(key, "None")
@@ -43,7 +46,10 @@ class Node:
         return default
 
     def flag(self, key: str, default: bool = False) -> bool:
-        return str(self.text(key, default)).lower() in ("1", "true")
+        text = str(self.text(key, default)).lower()
+        if text not in ("0", "1", "false", "true"):
+            raise InvalidAttributeError(f"{key} is {text!r:.40}, not true or false.")
+        return text in ("1", "true")
 
     def number(self, key: str, default: Any = _REQUIRED) -> float:
         return float(self.text(key, default))
@@ -63,6 +69,13 @@ class Node:
 
     def integer(self, key: str, default: Any = _REQUIRED) -> Any:
         return self.integers(key, default if default is _REQUIRED else [default])[0]
+
+    def axes(self, key: str, rank: int) -> list[int]:
+        """The axes that an attribute names, counted from the front. It may name none."""
+        named = self.integers(key, [])
+        if not all(-rank <= axis < rank for axis in named):
+            raise InvalidAttributeError(f"{key} is {self.text(key)!r:.60}, but its input has {rank} axes.")
+        return sorted({axis % rank for axis in named})
 
     def choice(self, key: str, choices: Any, default: Any = _REQUIRED) -> str:
         if (value := self.text(key, default)) not in choices:
@@ -91,16 +104,26 @@ def _references(entries: Any, limit: int) -> list[tuple[int, int]]:
     return references
 
 
+def _version(document: dict[str, Any]) -> tuple[int, int, int]:
+    _, number = document.get("attrs", {}).get("mxnet_version", ("int", _UNMARKED_VERSION))
+    version = (int(number) // 10000, int(number) // 100 % 100, int(number) % 100)
+    if version > NEWEST_VERSION:
+        theirs, ours = (".".join(map(str, parts)) for parts in (version, NEWEST_VERSION))
+        raise InputError(f"The model was saved by MXNet {theirs}, and the newest version that we know is {ours}.")
+    return version
+
+
 def read_symbol(path: Path) -> Symbol:
     if path.stat().st_size > MAX_SYMBOL_BYTES:
         raise ValueError("it is over the limit of 64 MiB for a symbol file")
     document = json.loads(decode(path.read_bytes()))
     if not isinstance(document, dict) or not document.get("nodes") or not document.get("heads"):
         raise ValueError("it has no nodes or no heads")
+    version = _version(document)
     nodes = []
     for number, entry in enumerate(document["nodes"]):
         attributes = {k: str(v).strip() for key in ("attr", "param", "attrs") for k, v in entry.get(key, {}).items()}
-        node = Node(str(entry["op"]), str(entry["name"]), attributes, _references(entry.get("inputs", []), number))
-        node.inputs = node.inputs[:1] if node.op in LOSSES else node.inputs
-        nodes.append(node)
+        inputs = _references(entry.get("inputs", []), number)
+        op = str(entry["op"])
+        nodes.append(Node(op, str(entry["name"]), attributes, inputs[:1] if op in LOSSES else inputs, version))
     return Symbol(nodes, _references(document["heads"], len(nodes)))

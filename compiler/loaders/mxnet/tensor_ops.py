@@ -1,62 +1,20 @@
-"""MXNet's arithmetic, reductions and rearrangements."""
+"""MXNet's rearrangements and matrix products."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
-from compiler.errors import InvalidAttributeError
+from compiler.errors import InvalidAttributeError, UnsupportedAttributeError
 from compiler.loaders.mxnet.neural_ops import Converter
+from compiler.loaders.mxnet.params import DTYPES
 from compiler.loaders.mxnet.symbol import Node
 from compiler.loaders.onnx_writer import END, MAX_ELEMENTS, OnnxWriter, Wire
 
 Extent = int | Wire
-
-_UNARY = {name.lower(): name for name in ("Relu", "Sigmoid", "Tanh", "Exp", "Log", "Sqrt", "Abs", "Floor", "Ceil")}
-_UNARY |= {"erf": "Erf", "sign": "Sign", "negative": "Neg", "reciprocal": "Reciprocal", "softsign": "Softsign"}
-_UNARY |= dict.fromkeys(("_copy", "identity", "BlockGrad", "stop_gradient", "MakeLoss", "make_loss"), "Identity")
-_UNARY |= dict.fromkeys(("Flatten", "flatten"), "Flatten")
-# Each operator's names today, and the stem of its old and scalar ones.
-_BINARY = {
-    "Add": ("elemwise_add broadcast_add broadcast_plus _add add_n ElementWiseSum", "plus"),
-    "Sub": ("elemwise_sub broadcast_sub broadcast_minus _sub", "minus"),
-    "Mul": ("elemwise_mul broadcast_mul", "mul"),
-    "Div": ("elemwise_div broadcast_div", "div"),
-    "Pow": ("broadcast_power", "power"),
-    "Max": ("broadcast_maximum", "maximum"),
-    "Min": ("broadcast_minimum", "minimum"),
-}
-_COMPARISONS = {"greater": "Greater", "greater_equal": "GreaterOrEqual", "equal": "Equal", "not_equal": "Equal"}
-_COMPARISONS |= {"lesser": "Less", "lesser_equal": "LessOrEqual"}
-
-
-def _combine(kind: str, w: OnnxWriter, node: Node, total: Wire, *others: Wire) -> Wire:
-    for other in others:
-        total = getattr(w, kind)(total, other)
-    return total
-
-
-def _with_scalar(kind: str, order: int, w: OnnxWriter, node: Node, x: Wire) -> Wire:
-    return getattr(w, kind)(*(x, node.number("scalar"))[::order])
-
-
-def _compare(name: str, w: OnnxWriter, node: Node, x: Wire, other: Wire | None = None) -> Wire:
-    flags = getattr(w, _COMPARISONS[name])(x, other or node.number("scalar"))
-    return w.cast(w.Not(flags) if name == "not_equal" else flags, x.dtype)
-
-
-def _arithmetic() -> dict[str, Converter]:
-    table: dict[str, Converter] = {name: partial(lambda k, w, _, x: getattr(w, k)(x), k) for name, k in _UNARY.items()}
-    for kind, (names, stem) in _BINARY.items():
-        title = stem.title()
-        table |= dict.fromkeys((*names.split(), f"_{stem}", f"_{title}"), partial(_combine, kind))
-        table |= dict.fromkeys((f"_{stem}_scalar", f"_{title}Scalar"), partial(_with_scalar, kind, 1))
-        table |= dict.fromkeys((f"_r{stem}_scalar", f"_R{title}Scalar"), partial(_with_scalar, kind, -1))
-    for name in _COMPARISONS:
-        table |= dict.fromkeys((f"_{name}", f"_{name}_scalar", f"broadcast_{name}"), partial(_compare, name))
-    return table
 
 
 def _reshaped(w: OnnxWriter, old: Sequence[Extent], codes: Sequence[int]) -> list[Extent]:
@@ -107,27 +65,40 @@ def slice_(w: OnnxWriter, node: Node, x: Wire) -> Wire:
     steps = [step or 1 for step in node.integers("step", [1] * len(starts))]
     starts = [(0 if step > 0 else -1) if at is None else at for at, step in zip(starts, steps, strict=True)]
     stops = [(END if step > 0 else -END) if at is None else at for at, step in zip(stops, steps, strict=True)]
-    return w.Slice(x, starts, stops, node.integers("axis", list(range(len(starts)))), steps)
+    y = w.Slice(x, starts, stops, node.integers("axis", list(range(len(starts)))), steps)
+    if 0 in y.shape and node.version < (1, 6, 0):  # those versions took an extent of 0 for an unknown one
+        raise UnsupportedAttributeError("a begin and an end that leave nothing are not supported before 1.6.")
+    return y
 
 
 def _window_of(w: OnnxWriter, x: Wire, axes: Sequence[int], starts: Sequence[int], sizes: Sequence[Extent]) -> Wire:
+    for axis, start, size in zip(axes, starts, sizes, strict=True):
+        if isinstance(size, int) and not 0 <= start < start + size <= (x.shape[axis] or END):
+            raise InvalidAttributeError(f"it cannot take {size} from position {start} of axis {axis} of {x.shape}.")
     stops = [at + n if isinstance(n, int) else w.Add(n, at) for at, n in zip(starts, sizes, strict=True)]
     y = w.Slice(x, list(starts), w.vector(stops), list(axes))
-    fixed = {axis % x.rank: n if isinstance(n, int) else None for axis, n in zip(axes, sizes, strict=True)}
+    fixed = {axis: n if isinstance(n, int) else None for axis, n in zip(axes, sizes, strict=True)}
     return Wire(y.name, y.dtype, tuple(fixed.get(axis, extent) for axis, extent in enumerate(x.shape)))
 
 
 def slice_like(w: OnnxWriter, node: Node, x: Wire, like: Wire) -> Wire:
-    axes = node.integers("axes", range(x.rank))
+    """A negative axis counts from the end of the first input, for both inputs."""
+    axes = node.axes("axes", x.rank) or list(range(x.rank))
+    if max(axes) >= like.rank:
+        raise InvalidAttributeError(f"its second input has no axis {max(axes)}.")
     return _window_of(w, x, axes, [0] * len(axes), [w.extent(like, axis) for axis in axes])
 
 
 def crop(w: OnnxWriter, node: Node, x: Wire, *like: Wire) -> Wire:
     sizes = [w.extent(like[0], axis) for axis in (2, 3)] if like else node.integers("h_w")
-    centred = ((extent - size) // 2 for extent, size in zip(x.shape[2:], sizes, strict=True))  # type: ignore[operator]
-    return _window_of(
-        w, x, (2, 3), list(centred) if node.flag("center_crop") else node.integers("offset", [0, 0]), sizes
-    )
+    if not node.flag("center_crop"):
+        return _window_of(w, x, (2, 3), node.integers("offset", [0, 0]), sizes)
+    starts = []
+    for extent, size in zip(x.shape[2:], sizes, strict=True):
+        if extent is None or not isinstance(size, int):
+            raise UnsupportedAttributeError("center_crop on a free dimension is not supported.")
+        starts.append((extent - size) // 2)
+    return _window_of(w, x, (2, 3), starts, sizes)
 
 
 def pad(w: OnnxWriter, node: Node, x: Wire) -> Wire:
@@ -141,16 +112,16 @@ def swap_axes(w: OnnxWriter, node: Node, x: Wire) -> Wire:
     return w.Transpose(x, perm=order)
 
 
-def reduce_axes(kind: str, w: OnnxWriter, node: Node, x: Wire) -> Wire:
-    named = {axis % x.rank for axis in node.integers("axis", [])}
-    axes = [axis for axis in range(x.rank) if not named or (axis in named) != node.flag("exclude")]
-    y = getattr(w, kind)(x, axes, keepdims=int(node.flag("keepdims")))
-    return y if y.rank else w.Reshape(y, [1])
-
-
-def arg_extreme(kind: str, w: OnnxWriter, node: Node, x: Wire) -> Wire:
-    y = w.cast(getattr(w, kind)(x, axis=node.integer("axis"), keepdims=int(node.flag("keepdims"))), x.dtype)
-    return y if y.rank else w.Reshape(y, [1])
+def squeeze(w: OnnxWriter, node: Node, x: Wire) -> Wire:
+    if node.text("axis", None) is not None:
+        axes = node.axes("axis", x.rank)
+    elif None in x.shape:
+        raise UnsupportedAttributeError("without an axis, it needs fixed dimensions: it drops any that turns out 1.")
+    else:
+        axes = [axis for axis, extent in enumerate(x.shape) if extent == 1]
+    if len(axes) == x.rank:  # MXNet has no scalars
+        return w.Reshape(w.Squeeze(x, axes), [1])
+    return w.Squeeze(x, axes) if axes else x
 
 
 def dot(w: OnnxWriter, node: Node, a: Wire, b: Wire) -> Wire:
@@ -177,7 +148,7 @@ def filled_like(value: int, w: OnnxWriter, node: Node, x: Wire) -> Wire:
 
 def broadcast_axes(w: OnnxWriter, node: Node, x: Wire) -> Wire:
     extents = _extents(w, x)
-    for axis, size in zip(node.integers("axis"), node.integers("size"), strict=True):
+    for axis, size in zip(node.integers("axis", []), node.integers("size", []), strict=True):
         extents[axis] = size
     return _expanded(w, x, extents)
 
@@ -195,17 +166,28 @@ def repeat(w: OnnxWriter, node: Node, x: Wire) -> Wire:
     return w.reshape(repeated, _reshaped(w, _extents(w, repeated), [*[0] * axis, -3, -2]))
 
 
+def broadcast_to(w: OnnxWriter, node: Node, x: Wire) -> Wire:
+    shape = node.integers("shape")
+    if len(shape) != x.rank:
+        raise InvalidAttributeError(f"shape has {len(shape)} axes, and its input has {x.rank}.")
+    return _expanded(w, x, [extent or w.extent(x, axis) for axis, extent in enumerate(shape)])
+
+
 def arange(w: OnnxWriter, node: Node) -> Wire:
-    start, step = node.number("start"), node.number("step", 1)
-    start, stop = (0, start) if node.text("stop", None) is None else (start, node.number("stop"))
-    if (stop - start) / step * node.integer("repeat", 1) > MAX_ELEMENTS >> 8:
-        raise InvalidAttributeError(f"it has over {MAX_ELEMENTS >> 8} elements.")
-    return w.constant(np.arange(start, stop, step).repeat(node.integer("repeat", 1)).astype(node.text("dtype", "f4")))
-
-
-def where(w: OnnxWriter, node: Node, flags: Wire, a: Wire, b: Wire) -> Wire:
-    flags = w.Unsqueeze(flags, list(range(1, a.rank))) if flags.rank < a.rank else flags
-    return w.Where(w.cast(flags, "bool"), a, b)
+    if node.text("stop", None) is not None:
+        start, stop = node.number("start"), node.number("stop")
+    elif node.flag("infer_range"):
+        raise UnsupportedAttributeError("infer_range without stop is not supported.")
+    else:
+        start, stop = 0, node.number("start")
+    step = node.number("step", 1)
+    count = math.ceil((stop - start) / step)
+    repeats = node.integer("repeat", 1)
+    if min(count, repeats) < 1 or count * repeats > MAX_ELEMENTS >> 8:
+        raise InvalidAttributeError(f"it must have from 1 to {MAX_ELEMENTS >> 8} elements.")
+    dtype = node.choice("dtype", DTYPES, "float32")
+    first, stride = np.array([start, step]).astype(dtype)  # for an integer type, both lose their fractions
+    return w.constant((first + np.arange(count).astype(dtype) * stride).repeat(repeats))
 
 
 def stack(w: OnnxWriter, node: Node, *parts: Wire) -> Wire:
@@ -213,9 +195,7 @@ def stack(w: OnnxWriter, node: Node, *parts: Wire) -> Wire:
 
 
 CONVERTERS: dict[str, Converter] = {
-    **_arithmetic(),
-    **{name.lower(): partial(reduce_axes, f"Reduce{name}") for name in ("Sum", "Mean", "Max", "Min", "Prod")},
-    **{name.lower(): partial(arg_extreme, name) for name in ("ArgMax", "ArgMin")},
+    **dict.fromkeys(("Flatten", "flatten"), lambda w, node, x: w.Flatten(x)),
     **dict.fromkeys(("Reshape", "reshape"), reshape),
     **dict.fromkeys(("SliceChannel", "split"), split),
     **dict.fromkeys(("slice", "slice_axis"), slice_),
@@ -223,23 +203,18 @@ CONVERTERS: dict[str, Converter] = {
     **dict.fromkeys(("SwapAxis", "swapaxes"), swap_axes),
     **dict.fromkeys(("dot", "batch_dot"), dot),
     **dict.fromkeys(("Concat", "concat"), lambda w, node, *parts: w.Concat(*parts, axis=node.integer("dim", 1))),
-    **dict.fromkeys(("Cast", "cast", "amp_cast"), lambda w, node, x: w.cast(x, node.text("dtype"))),
     **dict.fromkeys(("broadcast_axis", "broadcast_axes"), broadcast_axes),
     "Crop": crop,
     "_arange": arange,
-    "broadcast_to": lambda w, node, x: w.Expand(x, [extent or 1 for extent in node.integers("shape")]),
+    "broadcast_to": broadcast_to,
     "ones_like": partial(filled_like, 1),
     "repeat": repeat,
     "stack": stack,
     "tile": tile,
-    "where": where,
     "zeros_like": partial(filled_like, 0),
-    "clip": lambda w, node, x: w.Clip(x, node.number("a_min"), node.number("a_max")),
     "depth_to_space": lambda w, node, x: w.DepthToSpace(x, blocksize=node.integer("block_size")),
     "expand_dims": lambda w, node, x: w.Unsqueeze(x, node.integers("axis")),
-    "hard_sigmoid": lambda w, node, x: w.HardSigmoid(x, alpha=node.number("alpha", 0.2), beta=node.number("beta", 0.5)),
     "slice_like": slice_like,
-    "square": lambda w, node, x: w.Mul(x, x),
-    "squeeze": lambda w, node, x: w.Squeeze(x, node.integers("axis", [i for i, n in enumerate(x.shape) if n == 1])),
+    "squeeze": squeeze,
     "transpose": lambda w, node, x: w.Transpose(x, perm=node.integers("axes", list(range(x.rank))[::-1])),
 }
