@@ -8,6 +8,9 @@ from graphs import Net, load
 EXACT = {
     "Exp": np.exp,
     "Log": np.log,
+    "Log1p": np.log1p,
+    "Expm1": np.expm1,
+    "Softplus": lambda x: np.logaddexp(x, 0),
     "Tanh": np.tanh,
     "Erf": np.vectorize(math.erf),
     "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),

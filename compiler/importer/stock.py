@@ -12,7 +12,7 @@ _CONVERTERS = _get_convert_map()
 STOCK = (
     {"Add", "Sub", "Mul", "Div", "Mod", "Neg", "Abs", "Sign", "Reciprocal", "Sqrt", "Floor", "Ceil", "Round"}
     | {"Exp", "Log", "Erf", "Sin", "Cos", "Tan", "Sinh", "Cosh", "Tanh", "Asin", "Acos", "Atan", "Asinh", "Acosh"}
-    | {"Atanh", "Relu", "LeakyRelu", "Sigmoid", "HardSigmoid", "HardSwish", "Softplus", "Softsign", "Mish", "Gelu"}
+    | {"Atanh", "Relu", "LeakyRelu", "Sigmoid", "HardSigmoid", "HardSwish", "Softsign", "Gelu"}
     | {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN", "Where", "And", "Or", "Xor", "Not"}
     | {"BitwiseAnd", "BitwiseOr", "BitwiseXor", "BitwiseNot", "BitShift"}
     | {"MatMul", "Transpose", "GlobalAveragePool", "GlobalMaxPool"}

@@ -42,7 +42,15 @@ class Heap:
         self[state[0]] = at
 
 
+def sorts_before(x: Expr, y: Expr) -> Expr:
+    """Whether x < y, where NaN is the largest value."""
+    if not v.element_type(x).startswith("float"):
+        return x < y
+    return tirx.And(tirx.Not(y <= x), tirx.EQ(x, x))
+
+
 def ranks_behind(data: Tensor, row: list[Index], largest: bool, i: Index, j: Index) -> Expr:
     """Whether element `i` of the row comes after element `j`. Of equal values, the earlier comes first."""
     x, y = (data.load(data.offset([*row, at])) for at in (i, j))
-    return v.bind(tirx.Or(x < y if largest else y < x, tirx.And(tirx.EQ(x, y), v.index(j) < i)))
+    worse, better = (x, y) if largest else (y, x)
+    return v.bind(tirx.Or(sorts_before(worse, better), tirx.And(tirx.Not(sorts_before(better, worse)), v.index(j) < i)))

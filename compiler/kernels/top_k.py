@@ -17,7 +17,7 @@ from compiler.ir.layout import Layout
 from compiler.ir.sizes import Size, product
 from compiler.kernels import vectors as v
 from compiler.kernels.builder import Builder, Span, Tensor, loop, over_spans, when
-from compiler.kernels.heap import Heap, ranks_behind
+from compiler.kernels.heap import Heap, ranks_behind, sorts_before
 from compiler.kernels.vectors import Index
 from compiler.targets import Cpu
 
@@ -48,7 +48,8 @@ class RowTopK:
             def consider(start: Index, span: Span) -> None:
                 later = v.splat(data.load(data.offset([*row, start]), span, data.strides[-1]), span.lanes)
                 worst = v.splat(data.load(data.offset([*row, heap[0]])), span.lanes)
-                with when(v.across_lanes(tirx.Or, worst < later if self.largest else later < worst)):
+                beats = sorts_before(worst, later) if self.largest else sorts_before(later, worst)
+                with when(v.across_lanes(tirx.Or, beats)):
                     stop = v.bind(start + (span.lanes if span.count is None else span.count))
                     with loop(start, stop) as i, when(heap.above(heap[0], i)):
                         heap.sink(0, i, count)

@@ -21,6 +21,8 @@ _ROUNDER_BITS = 0x4B400000 + 127
 # fmt: off
 # exp(r), for |r| <= ln(2) / 2
 _EXP = (1, 0.999999531, 0.499991408, 0.166681147, 0.0418987672, 0.00826152053)
+# (exp(x) - 1) / x, for |x| <= 0.35: its Taylor series
+_EXPM1 = tuple(1 / math.factorial(n) for n in range(1, 8))
 # log(1 + r) / r, for r in [-0.293, 0.415]
 _LOG = (1, -0.499999995, 0.33333977, -0.250009839, 0.19960394, -0.165878381, 0.14953542, -0.141978294, 0.0849790921)
 # tanh(x) / x as a function of x * x, for |x| <= 0.5
@@ -86,6 +88,15 @@ def log(x: Expr) -> Expr:
     finite = whole * like(_LN2_HIGH, x) + (rest * _polynomial(rest, _LOG) + whole * like(_LN2_LOW, x))
     special = tirx.Select(tirx.EQ(x, like(0, x)), like(-math.inf, x), like(math.nan, x))
     return tirx.Select(like(0, x) < x, tirx.Select(x < like(math.inf, x), finite, x), special)
+
+
+def log1p(x: Expr) -> Expr:
+    near = tirx.And(like(-0.29, x) < x, x < like(0.41, x))
+    return tirx.Select(near, x * _polynomial(x, _LOG), log(bind(x + like(1, x))))
+
+
+def expm1(x: Expr) -> Expr:
+    return tirx.Select(tirx.abs(x) < like(0.35, x), x * _polynomial(x, _EXPM1), exp(x) - like(1, x))
 
 
 def sigmoid(x: Expr) -> Expr:

@@ -69,7 +69,7 @@ def is_inf(node: OnnxNode) -> Expr:
 
 def elu(node: OnnxNode, default_alpha: float = 1.0) -> Expr:
     o, x = node.ops, node.inputs[0]
-    return o.Where(o.Less(x, 0.0), o.Mul(o.Sub(o.Exp(x), 1.0), float(node.attribute("alpha", default_alpha))), x)
+    return o.Where(o.Less(x, 0.0), o.Mul(o.Expm1(x), float(node.attribute("alpha", default_alpha))), x)
 
 
 def celu(node: OnnxNode) -> Expr:
@@ -79,6 +79,16 @@ def celu(node: OnnxNode) -> Expr:
 
 def selu(node: OnnxNode) -> Expr:
     return node.ops.Mul(elu(node, 1.6732632423543772), float(node.attribute("gamma", 1.0507009873554805)))
+
+
+def softplus(node: OnnxNode) -> Expr:
+    o, x = node.ops, node.inputs[0]
+    return o.Add(o.Max(x, 0.0), o.Log1p(o.Exp(o.Neg(o.Abs(x)))))
+
+
+def mish(node: OnnxNode) -> Expr:
+    o, x = node.ops, node.inputs[0]
+    return o.Mul(x, o.Tanh(o.Softplus(x)))
 
 
 def dropout(node: OnnxNode) -> list[Expr]:
@@ -102,8 +112,10 @@ CONVERTERS: dict[str, Callable[[OnnxNode], Any]] = {
     "Max": partial(combine_all, op.maximum),
     "Mean": lambda node: op.divide(combine_all(op.add, node), node.scalar(len(node.inputs))),
     "Min": partial(combine_all, op.minimum),
+    "Mish": mish,
     "Pow": power,
     "PRelu": prelu,
     "Selu": selu,
+    "Softplus": softplus,
     "Sum": partial(combine_all, op.add),
 }

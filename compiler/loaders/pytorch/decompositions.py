@@ -23,7 +23,8 @@ def _batch_norm(
         variance = (x - mean.view(shape)).square().mean(axes)
     factor = (variance + epsilon).rsqrt()
     y = (x - mean.view(shape)) * (factor if scale is None else factor * scale).view(shape)
-    return y if shift is None else y + shift.view(shape), mean, factor
+    saved = (mean, factor) if training else (x.new_zeros(0), x.new_zeros(0))
+    return y if shift is None else y + shift.view(shape), *saved
 
 
 def _attend(

@@ -13,6 +13,7 @@ import numpy as np
 import onnx
 import torch
 
+from compiler.blame import raise_if_ours
 from compiler.errors import CompileError, InputError
 from compiler.frameworks import Framework
 from compiler.input_config import InputConfig, PartialSpec, read_dtype, resolve_inputs, with_shared_batch
@@ -97,11 +98,8 @@ class PyTorchModelLoader(AbstractModelLoader):
             arguments, keywords = torch.utils._pytree.tree_unflatten(flat, program.call_spec.in_spec)
             return module(*arguments, **keywords)
 
-        results = [torch.zeros(())] * program.call_spec.out_spec.num_leaves
-        results = [
-            tensor if name is not None else None
-            for tensor, name in zip(results, program.graph_signature.user_outputs, strict=True)
-        ]
+        made = {node.name: node.meta.get("val") for node in program.graph.nodes}
+        results = [made.get(name, name) for name in program.graph_signature.user_outputs]
         outputs = _output_names(torch.utils._pytree.tree_unflatten(results, program.call_spec.out_spec), inputs)
         graph = self._converted(lambda: to_onnx.from_program(program, inputs, outputs))
         return SourceModel(graph, path.parent, inputs, [path], lambda: _open_reference(call))
@@ -110,9 +108,10 @@ class PyTorchModelLoader(AbstractModelLoader):
     def _converted(convert: Callable[[], onnx.ModelProto]) -> onnx.ModelProto:
         try:
             return convert()
-        except (CompileError, MemoryError):
+        except CompileError:
             raise
         except Exception as error:  # the exporters raise every kind
+            raise_if_ours(error)
             raise to_onnx.failure(error) from error
 
     def _script_inputs(self, module: Any, traced: list[PartialSpec]) -> tuple[list[TensorSpec], list[Any], Any]:
@@ -180,6 +179,7 @@ class PyTorchModelLoader(AbstractModelLoader):
                     alternative=retraced if fixed else None,
                 )
         except Exception as error:
+            raise_if_ours(error)
             if not fixed:
                 raise InputError(
                     f"{to_onnx.failure(error).message} With every dimension fixed, it may compile."

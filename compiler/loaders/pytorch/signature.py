@@ -46,6 +46,8 @@ def _leaves(value: Any, path: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...]
         for number, item in enumerate(value):
             yield from _leaves(item, (*path, number))
     elif isinstance(value, torch.Tensor):
+        if value.is_complex():
+            raise InputError("The model returns complex numbers. Return torch.view_as_real of them instead.")
         yield path, value
     elif value is not None:
         raise InputError(f"The model returns a value of type {type(value).__name__}. Only tensors are supported.")

@@ -10,9 +10,12 @@ from typing import Any
 
 import onnx
 import torch
+from torch.onnx._internal.exporter import _core
 
 from compiler.errors import InputError, UnsupportedOperatorError, first_line
 from compiler.loaders.pytorch.decompositions import DECOMPOSITIONS
+from compiler.loaders.pytorch.program_exporter import registry
+from compiler.loaders.pytorch.script_exporter import our_conversions
 from compiler.loaders.pytorch.signature import flat_outputs
 from compiler.signature import TensorSpec
 
@@ -30,6 +33,8 @@ def failure(error: BaseException) -> InputError:
     chain = [error]
     while (cause := chain[-1].__cause__) is not None:
         chain.append(cause)
+    if ours := next((link for link in chain if isinstance(link, InputError)), None):
+        return ours
     text = " ".join(map(str, chain))
     if missing := re.findall(r"No ONNX function found for <OpOverload\(op='([\w.]+)'", text):
         return UnsupportedOperatorError(f"The model uses operators that are not supported: {missing[0]}.")
@@ -37,11 +42,10 @@ def failure(error: BaseException) -> InputError:
 
 
 def _with_names(model: onnx.ModelProto, inputs: Sequence[TensorSpec], outputs: Sequence[str]) -> onnx.ModelProto:
-    """Both exporters were told to call them neo_input_N and neo_output_N. They drop inputs that are not used."""
+    """Both exporters were told to call the inputs neo_input_N. They drop those that are not used."""
     graph, used = model.graph, {value.name for value in model.graph.input}
     if len(graph.output) != len(outputs):
         raise ValueError(f"{len(graph.output)} outputs were converted, of {len(outputs)}")
-    results = [value.name for value in graph.output]
     own = {*(spec.name for spec in inputs), *outputs}
 
     def rename(part: onnx.GraphProto) -> None:
@@ -54,6 +58,9 @@ def _with_names(model: onnx.ModelProto, inputs: Sequence[TensorSpec], outputs: S
             item.name = f"neo_tensor/{item.name}" if item.name in own else item.name
 
     rename(graph)
+    if not any(entry.domain == "" for entry in model.opset_import):  # a graph of no nodes
+        model.opset_import.append(onnx.helper.make_opsetid("", OPSET))
+    results = [value.name for value in graph.output]
     del graph.input[:], graph.output[:], graph.value_info[:]
     for number, spec in enumerate(inputs):
         code = onnx.helper.np_dtype_to_tensor_dtype(torch.empty(0, dtype=getattr(torch, spec.dtype)).numpy().dtype)
@@ -66,11 +73,9 @@ def _with_names(model: onnx.ModelProto, inputs: Sequence[TensorSpec], outputs: S
     return model
 
 
-def _names(inputs: Sequence[TensorSpec], outputs: Sequence[str]) -> dict[str, Any]:
-    return {
-        "input_names": [f"neo_input_{i}" for i in range(len(inputs))],
-        "output_names": [f"neo_output_{i}" for i in range(len(outputs))],
-    }
+def _input_names(inputs: Sequence[TensorSpec]) -> list[str]:
+    """Outputs keep the exporter's names: naming one that is also an input would rename that input."""
+    return [f"neo_input_{i}" for i in range(len(inputs))]
 
 
 class _Flattened(torch.nn.Module):
@@ -91,21 +96,20 @@ def from_script(
         for i, spec in enumerate(inputs)
     }
     file = io.BytesIO()
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings(action="ignore"), our_conversions(OPSET):
         if "Dict" in str(module.forward.schema.returns[0].type):
             # The exporter takes no dicts. Tracing a call to TorchScript keeps that call whole, branches included.
             module = torch.jit.trace(_Flattened(module).eval(), tuple(examples), strict=False, check_trace=False)
         settings = {"dynamo": False, "opset_version": OPSET, "do_constant_folding": False, "dynamic_axes": free}
-        torch.onnx.export(module, tuple(examples), file, **settings, **_names(inputs, outputs))
+        torch.onnx.export(module, tuple(examples), file, **settings, input_names=_input_names(inputs))
     return _with_names(onnx.ModelProto.FromString(file.getvalue()), inputs, outputs)
 
 
 def from_program(program: Any, inputs: Sequence[TensorSpec], outputs: Sequence[str]) -> onnx.ModelProto:
     with warnings.catch_warnings(action="ignore"):
-        exported = torch.onnx.export(
-            program, opset_version=OPSET, optimize=False, verbose=False, **_names(inputs, outputs)
+        exported = _core.export(
+            program, registry=registry(OPSET), optimize=False, verbose=False, input_names=_input_names(inputs)
         )
-    assert exported is not None
     return _with_names(exported.model_proto, inputs, outputs)
 
 

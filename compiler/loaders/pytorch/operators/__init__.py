@@ -1,0 +1,33 @@
+"""Our conversions of the PyTorch operators that its exporters get wrong, by their names in ATen.
+
+A conversion takes a `Writer` and all of the operator's arguments by position. A tensor comes as a `Term`, and anything
+that is fixed as a Python value. It gives a `Term` for each result, or `NotImplemented` for a case that it leaves to the
+exporter.
+"""
+
+from compiler.loaders.pytorch.operators import division, functions, indexing, networks, pooling, promotion, reductions
+
+CONVERSIONS = (
+    division.CONVERSIONS
+    | functions.CONVERSIONS
+    | indexing.CONVERSIONS
+    | networks.CONVERSIONS
+    | pooling.CONVERSIONS
+    | reductions.CONVERSIONS
+)
+
+# Only the TorchScript exporter needs these, and its own conversion stands where a type is not known.
+SCRIPT_CONVERSIONS = promotion.CONVERSIONS | pooling.SCRIPT_CONVERSIONS | {"cdist": reductions.distances}
+
+# The TorchScript exporter gets these wrong, so a model that has one is retraced.
+SCRIPT_FAULTS = {"_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa"}
+
+# The exporter of programs gets these wrong, so they go through PyTorch's own decompositions.
+PROGRAM_FAULTS = {
+    "_upsample_bilinear2d_aa",
+    "_upsample_bicubic2d_aa",
+    "addr",
+    "native_batch_norm",
+    "_native_batch_norm_legit",
+    "_native_batch_norm_legit_functional",
+}

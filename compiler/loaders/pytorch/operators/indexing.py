@@ -1,0 +1,63 @@
+"""Operators that pick, place or count out elements."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from compiler.loaders.pytorch.operators.arguments import Conversion, is_fixed, read_dtype
+from compiler.loaders.pytorch.terms import Term, Writer
+
+_FACTORY_SETTINGS = 4  # the type, layout, device and pinning
+
+
+def _diagonal(o: Writer, x: Term, offset: Any, first: int, second: int) -> Term:
+    """The exporters multiply by a mask, which spreads NaN and rounds integers."""
+    first, second = first % x.rank, second % x.rank
+    others = [axis for axis in range(x.rank) if axis not in (first, second)]
+    flat = o.Reshape(o.Transpose(x, perm=[*others, first, second]), [*[0] * len(others), -1])
+    offset = o.term(offset, torch.int64)
+    top, left, width = o.Max(-offset, 0), o.Max(offset, 0), x.extent(second)
+    count = o.Max(o.Min(x.extent(first) - top, width - left), 0)
+    steps = o.Range(o.constant(0, torch.int64), count, 1)
+    return o.Gather(flat, steps * (width + 1) + (top * width + left), axis=-1)
+
+
+def _sequence(make: Any) -> Conversion:
+    """PyTorch counts and spaces the values in float64, so a fixed sequence is taken from it."""
+
+    def convert(o: Writer, *arguments: Any) -> Any:
+        if not is_fixed(*arguments) or len(arguments) <= _FACTORY_SETTINGS:
+            return NotImplemented
+        values = make(*arguments[:-_FACTORY_SETTINGS], dtype=read_dtype(arguments[-_FACTORY_SETTINGS]))
+        return o.constant(values, values.dtype)
+
+    return convert
+
+
+def _linspace(o: Writer, start: Any, end: Any, count: Any, dtype: Any, *settings: Any) -> Term:
+    if is_fixed(start, end, count):
+        return _sequence(torch.linspace)(o, start, end, count, dtype, *settings)
+    dtype = read_dtype(dtype) or torch.float32
+    start, end = (o.term(limit, dtype).to(torch.float64) for limit in (start, end))
+    count = o.term(count, torch.int64)
+    steps = o.Range(o.constant(0, torch.int64), count, 1).to(torch.float64)
+    last = o.Max(count - 1, 1).to(torch.float64)
+    stride = (end - start) / last
+    return o.Where(steps * 2 < last, start + stride * steps, end - stride * (last - steps)).to(dtype)
+
+
+def _masked_select(o: Writer, x: Term, mask: Term) -> Term:
+    data, flags = (o.Reshape(o.Expand(one, o.Shape(other)), [-1]) for one, other in ((x, mask), (mask, x)))
+    return o.Compress(data, flags, axis=0)
+
+
+CONVERSIONS: dict[str, Conversion] = {
+    "arange": _sequence(torch.arange),
+    "linspace": _linspace,
+    "logspace": _sequence(torch.logspace),
+    "masked_select": _masked_select,
+    "diagonal": _diagonal,
+    "diagonal_copy": _diagonal,
+}

@@ -1,0 +1,84 @@
+"""Puts our conversions into the exporter of `torch.export` programs, in place of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from typing import Any
+
+import onnx_ir as ir
+import torch
+from torch.onnx._internal.exporter import _core, _registration, _tensors
+
+from compiler.loaders.pytorch.operators import CONVERSIONS, PROGRAM_FAULTS
+from compiler.loaders.pytorch.operators.arguments import refusal
+from compiler.loaders.pytorch.terms import Term, Writer
+
+_TORCH_TYPES = {code: dtype for dtype, code in _core._TORCH_DTYPE_TO_ONNX.items()}
+
+
+class _ProgramWriter(Writer):
+    def write(self, kind: str, values: Sequence[Any], attributes: dict[str, Any], outputs: int) -> Sequence[Any]:
+        recorder = _core.current_tracer
+        settings = {name: _core.TorchTensor(x) if isinstance(x, torch.Tensor) else x for name, x in attributes.items()}
+        results = [_tensors.SymbolicTensor(recorder.opset) for _ in range(outputs)]
+        recorder.nodes.append(ir.node(kind, values, settings, outputs=results, version=recorder.opset.version))
+        return results
+
+    def argument(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(self.argument, value))
+        if isinstance(value, ir.DataType):
+            return _TORCH_TYPES[value]
+        if not isinstance(value, ir.Value):
+            return value
+        shape = None if value.shape is None else tuple(n if isinstance(n, int) else None for n in value.shape)
+        return Term(self, value, _TORCH_TYPES.get(value.dtype), shape)
+
+
+def _in_order(overload: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> Iterator[Any]:
+    """Every argument by position, as TorchScript gives them."""
+    yield from arguments
+    for parameter in overload._schema.arguments[len(arguments) :]:
+        value = keywords.get(parameter.name, parameter.default_value)
+        yield None if parameter.name == "dtype" and value == -1 else value
+
+
+def _translation(name: str, overload: Any, theirs: Callable[..., Any] | None) -> Callable[..., Any]:
+    def translate(*arguments: Any, **keywords: Any) -> Any:
+        writer = _ProgramWriter()
+        result = CONVERSIONS[name](writer, *map(writer.argument, _in_order(overload, arguments, keywords)))
+        if result is not NotImplemented:
+            # The exporter renames a result, which may be an input as it stands.
+            if isinstance(result, Term):
+                return writer.Identity(result).value
+            return [writer.Identity(term).value for term in result]
+        if theirs is None:
+            raise refusal(name, ", with these arguments")
+        return theirs(*arguments, **keywords)
+
+    return translate
+
+
+def _overloads(name: str) -> Iterator[Any]:
+    """Those that PyTorch's dispatcher runs, and that write to no argument."""
+    packet = getattr(torch.ops.aten, name)
+    for overload in (getattr(packet, each) for each in packet.overloads()):
+        if torch._C._dispatch_has_kernel(overload.name()) and not overload._schema.is_mutable:
+            yield overload
+
+
+@cache
+def registry(opset: int) -> Any:
+    """The exporter's table. An operator that it lacks goes through PyTorch's own decomposition, or is refused."""
+    table = _registration.ONNXRegistry.from_torchlib(opset)
+    for name in PROGRAM_FAULTS:
+        for overload in _overloads(name):
+            table.functions.pop(overload.name(), None)
+    for name in CONVERSIONS:
+        for overload in _overloads(name):
+            theirs = next((entry.onnx_function for entry in table.get_decomps(overload) if not entry.is_complex), None)
+            ours = _translation(name, overload, theirs)
+            entry = _registration.OnnxDecompMeta(ours, overload, None, is_custom=True, skip_signature_inference=True)
+            table._register(overload, entry)
+    return table

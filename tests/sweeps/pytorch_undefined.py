@@ -1,0 +1,30 @@
+"""What PyTorch leaves undefined, and the sweep therefore cannot compare."""
+
+import re
+
+UNINITIALISED = r"^(new_)?empty|^resize_"
+_ANY_OF_A_TIE = ("topk", "sort", "argsort")
+
+# An operator's name, and the kinds of hard value that have no one right answer in it.
+_UNDEFINED = {
+    # C++ does not say what a float becomes in an integer type that cannot hold it.
+    r"byte|char|short|int|long": "large|huge|infinite|nan",
+    # These are counts and sizes, which no memory could hold.
+    r"bincount|repeat_interleave|nn.functional.one_hot|special.*polynomial.*": r"past 2|huge|infinite",
+    # The power overflows.
+    r"pow": r"past 2.* in (1|all)",
+    r"__rpow__": r"past 2.* in (0|all)",
+    # Whether an infinity meets a zero on its way through a sum of products depends on the order of the work.
+    r"nn.functional.(scaled_dot_product|multi_head)_attention.*": r"(infinite|nan|hidden row) in [0-2a]",
+    r".*(conv|(batch|group|layer|instance|rms|response)_norm|interpolate|upsample|grid_sample|fft|stft|backward).*|"
+    r"cdist|cov|corrcoef|einsum|nn.functional.bilinear|linalg.(det|matrix_power|multi_dot)": "infinite|nan|hidden row",
+}
+
+
+def has_meaning(operator, kind):
+    return not any(re.fullmatch(names, operator) and re.match(kinds, kind) for names, kinds in _UNDEFINED.items())
+
+
+def orders_ties_freely(sample):
+    """Whether an index that it gives may be that of any of several equal values."""
+    return sample.op.name in _ANY_OF_A_TIE and "'stable': True" not in str(sample)
