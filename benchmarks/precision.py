@@ -60,7 +60,8 @@ def int8_routes(name, samples):
     calibrated = calibrated_file(name, samples)
     file, kind = (published_minilm(), "dynamic file") if name == "minilm" else (calibrated, "QDQ file")
     yield kind, file, {}, file
-    yield "`--precision int8`", fetch(name), {"precision": "int8", "sample_inputs": sample_file}, calibrated
+    settings = {"precision": "int8", "sample_inputs": sample_file, "max_error": 1}  # the table shows the error
+    yield "`--precision int8`", fetch(name), settings, calibrated
 
 
 def bfloat16_routes(name, _samples):

@@ -122,7 +122,9 @@ class Job:
         """Jobs that agree on this can share one loaded and converted model."""
         options = {key: value for key, value in self.options.items() if key not in _TARGET_OPTIONS}
         loading = (self.framework, self.config, options, self.trust_model, self.limits)
-        return repr((self.model, self.sample_inputs, self.precision, *loading))
+        # Which layers are rounded, and how, depends on the CPU's instructions.
+        rounding = (self.target.cpu, self.options) if self.reduced_precision else None
+        return repr((self.model, self.sample_inputs, self.precision, rounding, *loading))
 
 
 def _build_time() -> int:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -32,6 +32,9 @@ from compiler.targets import Device, Gpu, Target
 from compiler.timing import run_times
 from compiler.tvm_startup import load_tvm
 from compiler.verify.samples import Inputs, read_samples
+
+if TYPE_CHECKING:
+    from compiler.precision.reduce import Reduction
 
 Report = Callable[..., None]  # a stage, and optionally the steps done and the steps in all
 LATENCY_SECONDS = 0.2
@@ -65,7 +68,7 @@ class _Converted:
     framework: Framework
     source: SourceModel
     samples: list[Inputs]
-    unreduced: SourceModel | None  # where the precision was reduced, the model as it was
+    reduction: Reduction | None
     module: Any  # Relax, kept only while another target will need it
 
 
@@ -75,13 +78,13 @@ def _convert(job: Job, work: Path, report: Report) -> tuple[_Converted, Graph]:
     report("import")
     from compiler.precision.reduce import reduce_precision
 
-    reduced = None
-    if job.reduced_precision and not (
-        reduced := reduce_precision(source, job.reduced_precision, samples, job.target.cpu)
-    ):
-        source = replace(source, notes=[*source.notes, "The model is quantised already, and was left as it is."])
-    imported, module, graph = _import(reduced or source)
-    return _Converted(framework, imported, samples, source if reduced else None, module), graph
+    reduction = None
+    if job.reduced_precision:
+        reduction = reduce_precision(source, job.reduced_precision, samples, _with_chosen_cpu(job).cpu)
+        if reduction is None:
+            source = replace(source, notes=[*source.notes, "The model is quantised already, and was left as it is."])
+    imported, module, graph = _import(reduction.reduced if reduction else source)
+    return _Converted(framework, imported, samples, reduction, module), graph
 
 
 def _check_cuda(gpu: Gpu) -> None:
@@ -105,7 +108,7 @@ def _build(job: Job, converted: _Converted, graph: Graph, work: Path, report: Re
     from compiler.codegen.build import GPU_SOURCE, generate, link
     from compiler.codegen.placement import place
     from compiler.passes import optimise
-    from compiler.precision.error import float32_error
+    from compiler.precision.error import measure_error
     from compiler.verify.cases import stored_arrays
     from compiler.verify.check import SKIPPED, Verdict, verify
     from compiler.verify.runners import Build
@@ -133,8 +136,8 @@ def _build(job: Job, converted: _Converted, graph: Graph, work: Path, report: Re
     if job.verify:
         report("verify")
         verdict = verify(source, Build(graph, program, target, folder), samples, work, partial(report, "verify"))
-        if converted.unreduced:
-            verdict.record["Float32Error"] = float32_error(converted.unreduced, verdict.cases, verdict.outputs)
+        if converted.reduction:
+            verdict.record.update(measure_error(converted.reduction, verdict))
     if verdict.record["Mode"] == "native":
         with Model(folder) as model:
             latency = round(float(np.median(run_times(model.run, verdict.cases[0].inputs, LATENCY_SECONDS))), 4)

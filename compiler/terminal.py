@@ -97,6 +97,8 @@ def show_verification(record: Mapping[str, Any]) -> str:
         return "skipped: the artifact was not checked"
     ties = f", {record['NearTies']} near-ties excused" if record["NearTies"] else ""
     cases = f"{record['Samples']} {'case' if record['Samples'] == 1 else 'cases'}"
+    if record.get("HardCases"):
+        cases += f" and {record['HardCases']} of hard values"
     if outputs := record.get("Quantisation"):
         gaps = ", ".join("{Difference:g} (of {Allowed:g} allowed)".format(**output) for output in outputs)
         lead = f"error {record['Float32Error']:.2g} against float32" if "Float32Error" in record else "quantised"
@@ -105,6 +107,13 @@ def show_verification(record: Mapping[str, Any]) -> str:
         f"error {record['Error']:.1e} (tolerance {record['Tolerance']:.0e}) against {record['Reference']}; "
         f"{record['Mode']}, {cases}{ties}"
     )
+
+
+def verification_rows(record: Mapping[str, Any]) -> Iterator[Row]:
+    yield "Verification", show_verification(record)
+    if "Answers" in record:
+        yield "Answers", "{Changed} of {Total} differ from float32's, in output {Output!r}".format(**record["Answers"])
+    yield from (("Unchecked", sentence) for sentence in record.get("Unchecked", ()))
 
 
 def show_target(metadata: Mapping[str, Any]) -> str:
@@ -116,7 +125,7 @@ def show_target(metadata: Mapping[str, Any]) -> str:
 def _artifact_rows(metadata: Mapping[str, Any]) -> Iterator[Row]:
     yield "Target", show_target(metadata)
     yield from _tensor_rows(metadata["Model"])
-    yield "Verification", show_verification(metadata["Verification"])
+    yield from verification_rows(metadata["Verification"])
 
 
 def show_summary(result: CompileResult) -> None:

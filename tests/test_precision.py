@@ -1,5 +1,7 @@
 """--precision, and the option that turns Winograd's method off."""
 
+import json
+
 import numpy as np
 import onnx
 import pytest
@@ -9,7 +11,9 @@ from compiler.errors import InputError, VerificationError
 from compiler.kernels import dot_products
 from compiler.passes.integer_products import MAX_PAIR
 from compiler.precision import int8
+from compiler.precision.held_out import split_samples
 from compiler.runtime import Model
+from compiler.signature import TensorSpec
 from graphs import Net, compile_here, needs_qemu, quantised, reference, tiny
 
 
@@ -32,7 +36,9 @@ def samples(tmp_path):
 
 def test_int8_reports_its_true_error(tmp_path, samples):
     folder, result = compile_here(network(), tmp_path, precision="int8", sample_inputs=samples, dump_ir=tmp_path / "ir")
-    feeds = dict(np.load(samples))
+    (feeds,) = split_samples(
+        [dict(np.load(samples))], [TensorSpec("image", "float32", ("n", 3, 10, 9))], "int8"
+    ).measuring
     (ours,), (exact,) = Model(folder).run(feeds), reference(network(), feeds)
     error = np.linalg.norm(ours - exact) / np.linalg.norm(exact)
     assert 1e-3 < error < 0.05 and result["metadata"]["Verification"]["Float32Error"] == pytest.approx(error, 0.01)
@@ -55,6 +61,75 @@ def test_the_bound_on_the_error_fails_the_job(tmp_path, samples, cache):
     assert failed.returncode == 4 and "over the limit of 0.001" in failed.stderr
     assert not list(tmp_path.glob("out/*"))
     assert "against float32" in neo(*job, "--max-error", "0.05").stderr
+
+
+def unlike_scales(folder, last):
+    """A classifier whose first feature is so large that 8 bits leave nothing of the others."""
+    net = Net()
+    scales = np.float32([1e4, *[1] * 15])
+    scores = net.MatMul(net.input("rows", 16, name="x"), net.normal(16, 4) / scales[:, None])
+    onnx.save(net.model(last(net, scores)), folder / "model.onnx")
+    np.savez(folder / "x.npz", x=net.normal(400, 16) * scales)
+    return (
+        "compile",
+        folder / "model.onnx",
+        "-o",
+        folder / "out",
+        "--precision=int8",
+        "--sample-inputs",
+        folder / "x.npz",
+    )
+
+
+def test_a_ruined_classifier_fails_by_default(tmp_path, cache):
+    job = unlike_scales(tmp_path, lambda net, scores: net.Softmax(scores))
+    failed = neo(*job)
+    assert failed.returncode == 4
+    assert "over the limit of 0.1 (--max-error)" in failed.stderr
+    assert not list(tmp_path.glob("out/*"))
+
+    allowed = neo(*job, "--max-error", "5", "--json")
+    answers = json.loads(allowed.stdout)["Verification"]["Answers"]
+    assert answers["Total"] == 100
+    assert answers["Changed"] > 30
+    assert f"{answers['Changed']} of 100 answers changed" in failed.stderr
+    assert f"{answers['Changed']} of 100 differ" in allowed.stderr
+
+
+def test_changed_answers_fail_where_an_offset_hides_the_error(tmp_path, cache):
+    failed = neo(*unlike_scales(tmp_path, lambda net, scores: net.Add(scores, np.full(4, 1000, "f4"))))
+    assert failed.returncode == 4
+    assert "The share of changed answers is" in failed.stderr
+    assert "The error is" not in failed.stderr
+
+
+@pytest.mark.parametrize("shape", [("rows", 2), (1, 2)])
+def test_no_sample_both_calibrates_and_measures(shape, seed):
+    count = int(np.random.default_rng(seed).integers(2, 400))
+    rows = np.arange(2.0 * count).reshape(count, 2)
+    samples = [{"x": part, "y": -part} for part in np.split(rows, count if shape[0] == 1 else 1)]
+    split = split_samples(samples, [TensorSpec(name, "float64", shape) for name in "xy"], "int8")
+    both = [*split.calibrating, *split.measuring]
+    assert sum(len(sample["x"]) for sample in split.measuring) == max(count // 4, 1)
+    assert np.array_equal(np.sort(np.concatenate([sample["x"] for sample in both]), axis=0), rows)
+    assert all(np.array_equal(sample["x"], -sample["y"]) for sample in both)
+
+
+def test_one_sample_is_too_few(tmp_path):
+    np.savez(tmp_path / "one.npz", image=Net().normal(1, 3, 10, 9))
+    with pytest.raises(InputError, match="at least two samples"):
+        compile_here(network(), tmp_path, precision="int8", sample_inputs=tmp_path / "one.npz")
+
+
+def test_a_batch_gives_each_target_the_artifact_of_its_own_compile(tmp_path, samples, cache):
+    onnx.save(network(), tmp_path / "model.onnx")
+    entry = {"model": "model.onnx", "targets": ["ml_c6i", "ml_c4"], "precision": "int8", "sample_inputs": samples.name}
+    (tmp_path / "jobs.json").write_text(json.dumps([entry]))
+    assert neo("batch", tmp_path / "jobs.json", "-o", tmp_path / "batch").returncode == 0
+    options = ("--target", "ml_c4", "--precision", "int8", "--sample-inputs", samples, "--no-cache")
+    assert neo("compile", tmp_path / "model.onnx", "-o", tmp_path / "alone", *options).returncode == 0
+    batch, alone = ((tmp_path / folder / "model-ml_c4.tar.gz").read_bytes() for folder in ("batch", "alone"))
+    assert batch == alone
 
 
 @pytest.mark.parametrize(("target", "mode"), [("ml_c7g", "emulated"), ("ml_c7i", None)])
@@ -105,7 +180,7 @@ def test_refusals(model, target, precision, message, tmp_path):
 
 
 def test_samples_that_are_not_finite(tmp_path):
-    np.savez(tmp_path / "bad.npz", image=np.full((1, 3, 10, 9), np.inf, "f4"))
+    np.savez(tmp_path / "bad.npz", image=np.full((2, 3, 10, 9), np.inf, "f4"))
     with pytest.raises(InputError, match="NaN or infinite"):
         compile_here(network(), tmp_path, precision="int8", sample_inputs=tmp_path / "bad.npz")
 

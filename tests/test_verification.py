@@ -43,8 +43,9 @@ def scores(net, spread):
     return net.MatMul(net.Relu(net.input(200, 300)), weights)
 
 
-def test_near_ties_are_not_faults(tmp_path):
-    net = Net()
+@pytest.mark.parametrize("opset", [18, 23])
+def test_near_ties_are_not_faults(tmp_path, opset):
+    net = Net(opset)
     y = scores(net, 2e-7)
     values, indices = net.TopK(y, [3], outputs=2, sorted=0)
     outputs = [net.ArgMax(y, axis=1), values, indices, net.Gather(net.normal(8, 4), indices)]

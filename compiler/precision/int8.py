@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,6 +10,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from compiler.blame import raise_if_ours
 from compiler.errors import InputError, first_line
 from compiler.onnx_session import open_session
 from compiler.precision.products import Product, round_data, round_weights
@@ -47,9 +49,8 @@ def _calibrate(model: onnx.ModelProto, products: list[Product], samples: Sequenc
     try:
         session = open_session(probe.SerializeToString())
         runs = [session.run(ends, sample) for sample in samples[:MAX_SAMPLES]]
-    except MemoryError:
-        raise
     except Exception as error:  # ONNX Runtime's errors share no base class
+        raise_if_ours(error)
         raise InputError(f"The model cannot be calibrated on these samples: {first_line(error)}") from error
     seen = {}
     for number, name in enumerate(by_data):
@@ -85,12 +86,19 @@ def _on_grid(weights: np.ndarray, means: np.ndarray) -> np.ndarray:
     return (_round_without_bias(exact, means) * unit).reshape(weights.shape)
 
 
+def _rounded_up(scale: float) -> np.float32:
+    """To seven bits, since an exact scale would give away the largest value in the samples."""
+    fraction, exponent = math.frexp(scale)
+    return np.float32(math.ldexp(math.ceil(fraction * 128) / 128, exponent))
+
+
 def quantise(model: onnx.ModelProto, products: list[Product], samples: Sequence[Inputs]) -> None:
     seen = _calibrate(model, products, samples)
 
     def rounding(data: str, result: str) -> list[onnx.NodeProto]:
-        low, high, grid = seen[data].low, seen[data].high, [f"{result}/scale", f"{result}/zero"]
-        scale = np.float32(max((high - low) / 255, 1e-20))
+        low = seen[data].low
+        scale = _rounded_up(max((seen[data].high - low) / 255, 1e-20))
+        grid = [f"{result}/scale", f"{result}/zero"]
         values: list[np.ndarray] = [np.array(scale), np.array(round(-low / scale), np.uint8)]
         model.graph.initializer.extend(map(numpy_helper.from_array, values, grid))
         return [

@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
+from compiler.blame import raise_if_ours
 from compiler.errors import InputError, first_line
 from compiler.ir.packing import Packing
 from compiler.onnx_session import open_session
@@ -46,9 +47,8 @@ def simplify(model: onnx.ModelProto, folder: Path) -> onnx.ModelProto:
         if next(entry.version for entry in imports if not entry.domain) < OPSET:
             result = onnx.version_converter.convert_version(result, OPSET)
         result.ir_version = max(result.ir_version, 7)
-    except MemoryError:
-        raise
     except Exception as error:  # ONNX Runtime's errors share no base class
+        raise_if_ours(error)
         raise InputError(f"The model's precision cannot be reduced: {first_line(error)}") from error
     return result
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx
@@ -14,12 +14,20 @@ from compiler.ir.packing import Packing, packings
 from compiler.loaders.onnx_reference import open_onnx_reference
 from compiler.loaders.source import Reference, SourceModel
 from compiler.own_operators import uses_own_operators
+from compiler.precision.held_out import split_samples
 from compiler.precision.int8 import quantise
 from compiler.precision.products import find_products, round_data, round_weights, simplify
 from compiler.targets import Cpu
 from compiler.verify.samples import Inputs
 
 MAX_WEIGHT_BYTES = 1 << 30  # the graph holds them twice for a while, and an ONNX message is at most 2 GiB
+
+
+@dataclass(frozen=True)
+class Reduction:
+    exact: SourceModel
+    reduced: SourceModel
+    measuring: list[Inputs]  # samples that did not calibrate it
 
 
 def _through_bfloat16(data: str, result: str) -> list[onnx.NodeProto]:
@@ -29,7 +37,7 @@ def _through_bfloat16(data: str, result: str) -> list[onnx.NodeProto]:
     ]
 
 
-def reduce_precision(source: SourceModel, precision: str, samples: Sequence[Inputs], cpu: Cpu) -> SourceModel | None:
+def reduce_precision(source: SourceModel, precision: str, samples: Sequence[Inputs], cpu: Cpu) -> Reduction | None:
     """None for a model that has that precision already."""
     if any("Quantize" in node.op_type or node.op_type.startswith("QLinear") for node in source.graph.graph.node):
         if precision == "int8":
@@ -39,6 +47,7 @@ def reduce_precision(source: SourceModel, precision: str, samples: Sequence[Inpu
         raise InputError("--precision int8 needs real inputs to calibrate on. Give some with --sample-inputs.")
     if 4 * sum(int(np.prod(tensor.dims)) for tensor in source.graph.graph.initializer) > MAX_WEIGHT_BYTES:
         raise InputError(f"--precision takes models of up to {MAX_WEIGHT_BYTES >> 30} GiB of weights.")
+    split = split_samples(samples, source.inputs, precision)
     direct = packings(cpu) & {Packing.MIXED_BYTES, Packing.SIGNED_BYTES}
     packing = next(iter(direct), Packing.SMALL_BYTES) if precision == "int8" else Packing.BFLOAT16
     exact = None if uses_own_operators(source.graph) else simplify(source.graph, source.folder)
@@ -49,7 +58,7 @@ def reduce_precision(source: SourceModel, precision: str, samples: Sequence[Inpu
             f"are a multiple of {packing.count}. This model has none."
         )
     if precision == "int8":
-        quantise(model, products, samples)
+        quantise(model, products, split.calibrating)
         rounding = model
     else:
         round_weights(model, products, lambda weights, _: weights.astype("bfloat16").astype("float32"))
@@ -61,4 +70,5 @@ def reduce_precision(source: SourceModel, precision: str, samples: Sequence[Inpu
         variants = [] if precision == "int8" else [open_onnx_reference(exact, source.folder).run]
         return Reference(f"{reference.name}, rounding to {precision}", reference.run, variants)
 
-    return replace(source, graph=model, open_reference=open_reference, alternative=None)
+    reduced = replace(source, graph=model, open_reference=open_reference, alternative=None)
+    return Reduction(source, reduced, split.measuring)

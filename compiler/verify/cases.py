@@ -8,14 +8,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from compiler.blame import raise_if_ours
 from compiler.errors import InputError, first_line
 from compiler.loaders.source import Reference
 from compiler.signature import show_shape
+from compiler.verify.branches import Branch
+from compiler.verify.free_sizes import Shapes
 from compiler.verify.inputs import InputMaker
 from compiler.verify.samples import Inputs
 
 MAX_SAMPLES = 16
 MAX_STORED_BYTES = 4 << 20  # in check.npz, beyond the first case
+MAX_STORED_HARD_BYTES = 64 << 10  # of those, for hard cases
 
 
 @dataclass
@@ -24,23 +28,34 @@ class Case:
     outputs: list[np.ndarray]
     from_user: bool
     slack: Sequence[np.ndarray] | None = None
+    hardness: str | None = None  # what makes a hard case hard, such as "exact zeros"
+    branches: frozenset[Branch] = frozenset()  # those that the source took
 
     def __str__(self) -> str:
         shapes = ", ".join(f"{name!r} {show_shape(array.shape)}" for name, array in self.inputs.items())
+        if self.hardness:
+            return f"generated inputs {shapes} with {self.hardness}"
         return f"{'sample' if self.from_user else 'generated'} inputs {shapes}"
 
     @property
     def bytes(self) -> int:
         return sum(array.nbytes for array in (*self.inputs.values(), *self.outputs))
 
+    @property
+    def shapes(self) -> Shapes:
+        return {name: array.shape for name, array in self.inputs.items()}
 
-def _answer(reference: Reference, inputs: Inputs, from_user: bool) -> Case:
+    def has_nan(self) -> bool:
+        return any(np.isnan(output).any() for output in self.outputs)
+
+
+def answer(reference: Reference, inputs: Inputs, from_user: bool) -> Case:
+    """Raises InputError where the source refuses these inputs."""
     try:
         with np.errstate(all="ignore"):
             return Case(inputs, reference.run(inputs), from_user)
-    except MemoryError:
-        raise
     except Exception as error:  # each framework raises its own kinds
+        raise_if_ours(error)
         advice = "" if from_user else " Check the input shapes, or give real inputs with --sample-inputs."
         failure = f"{reference.name} cannot run the model on {Case(inputs, [], from_user)}"
         raise InputError(f"{failure}.{advice} It says: {first_line(error)}") from error
@@ -51,7 +66,7 @@ def _generated(reference: Reference, attempts: Iterable[Inputs]) -> Case:
     fallback, failure = None, None
     for inputs in attempts:
         try:
-            case = _answer(reference, inputs, from_user=False)
+            case = answer(reference, inputs, from_user=False)
         except InputError as error:
             failure = failure or error
             continue
@@ -64,31 +79,49 @@ def _generated(reference: Reference, attempts: Iterable[Inputs]) -> Case:
 
 
 def make_cases(
-    reference: Reference, maker: InputMaker, shapes: Sequence[dict[str, tuple[int, ...]]], samples: Sequence[Inputs]
+    reference: Reference, maker: InputMaker, choices: Sequence[list[Shapes]], samples: Sequence[Inputs], fewest: int
 ) -> list[Case]:
-    cases = [_answer(reference, sample, from_user=True) for sample in samples[:MAX_SAMPLES]]
-    failure = InputError("No sizes that suit the free dimensions were found. Fix them, or give --sample-inputs.")
+    """The ordinary cases. Each choice gives one, at the first of its shapes that the source takes."""
+    cases = [answer(reference, sample, from_user=True) for sample in samples[:MAX_SAMPLES]]
     for inputs in maker.tabular():
         with suppress(InputError):
-            cases.append(_answer(reference, inputs, from_user=False))
-    for seed, chosen in enumerate(shapes):
+            cases.append(answer(reference, inputs, from_user=False))
+    taken: list[Shapes] = []
+    failures: list[InputError] = []
+
+    def add(shapes: Shapes, seed: int) -> bool:
         try:
-            cases.append(_generated(reference, maker.attempts(chosen, seed)))
+            cases.append(_generated(reference, maker.attempts(shapes, seed)))
         except InputError as error:
-            failure = error
+            failures.append(error)
+            return False
+        return True
+
+    for seed, choice in enumerate(choices):
+        for shapes in choice:
+            if shapes not in taken and add(shapes, seed):
+                taken.append(shapes)
+                break
+    for seed in range(len(taken), fewest if taken else 0):
+        add(taken[seed % len(taken)], seed + len(choices) - len(taken))
     if not cases:
-        raise failure
+        no_sizes = InputError("No sizes that suit the free dimensions were found. Fix them, or give --sample-inputs.")
+        raise failures[0] if failures else no_sizes
     return cases
 
 
 def stored_arrays(cases: Sequence[Case], keep_samples: bool) -> dict[str, np.ndarray]:
-    """The content of check.npz."""
+    """The content of check.npz. Hard cases must come last."""
     arrays: dict[str, np.ndarray] = {}
-    count, room = 0, MAX_STORED_BYTES
+    count = 0
+    room = MAX_STORED_BYTES
     for case in cases:
+        if case.hardness:
+            room = min(room, MAX_STORED_HARD_BYTES)
         if (case.from_user and not keep_samples) or (count and case.bytes > room):
             continue
         for kind, group in (("input", case.inputs.values()), ("output", case.outputs), ("slack", case.slack or ())):
             arrays |= {f"{count}.{kind}.{i}": array for i, array in enumerate(group)}
-        count, room = count + 1, room - case.bytes
+        count += 1
+        room -= case.bytes
     return {"samples": np.array(count, np.int64), **arrays}

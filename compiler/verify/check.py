@@ -15,44 +15,34 @@ from compiler.errors import VerificationError
 from compiler.ir.graph import Graph
 from compiler.loaders.source import SourceModel
 from compiler.runtime import ModelError
-from compiler.verify.cases import Case, make_cases
-from compiler.verify.compare import HALF_TOLERANCE, TOLERANCE, Agreement, compare
-from compiler.verify.free_sizes import choose_sizes, input_shapes
-from compiler.verify.inputs import InputMaker
+from compiler.verify.cases import Case
+from compiler.verify.compare import HALF_TOLERANCE, TOLERANCE, Agreement
+from compiler.verify.expected import Expected, expected_outputs
+from compiler.verify.judge import Judge
 from compiler.verify.near_ties import NearTies, has_steps
-from compiler.verify.quantisation import allow_for_quantisation, is_quantised
-from compiler.verify.runners import Build, choose_runner
+from compiler.verify.runners import Build, Run, Runner, choose_runner, runner_for_hard_cases
 from compiler.verify.samples import Inputs
 
-MIN_CASES, MIN_QUANTISED_CASES = 2, 6
 SKIPPED = {"Mode": "skipped", "Reference": None, "Error": None, "Tolerance": None, "Samples": 0}
 
 
 @dataclass(frozen=True)
 class Verdict:
     record: dict[str, Any]  # the metadata's Verification
-    cases: list[Case] = field(default_factory=list)
+    cases: list[Case] = field(default_factory=list)  # for the self-test, with the ordinary ones first
     notes: list[str] = field(default_factory=list)
-    outputs: list[list[np.ndarray]] = field(default_factory=list)  # the artifact's, for each case
+    hard: list[Case] = field(default_factory=list)  # every hard case that was compared
+    quick_run: Run | None = None  # of the artifact or its twin; None where only an emulator has run it
 
 
-@dataclass(frozen=True)
-class _Expected:
-    reference: str
-    cases: list[Case]
-    allowance: list[float] | None  # per output, for a quantised model
+@dataclass
+class _Findings:
+    agreed: list[tuple[Case, Agreement]] = field(default_factory=list)
+    refusals: list[str] = field(default_factory=list)  # of hard cases, by the artifact
 
-
-def _expected(source: SourceModel, build: Build, samples: Sequence[Inputs], ties: NearTies) -> _Expected:
-    """The reference is gone once this returns, so it and the artifact are not in memory together."""
-    choices = choose_sizes(build.program, build.program.work(build.target.cpu))
-    shapes = [input_shapes(build.program, chosen) for chosen in choices]
-    reference = source.open_reference()
-    quantised = is_quantised(source.graph, reference)
-    # A spread needs several cases to show.
-    shapes = (shapes * MIN_QUANTISED_CASES)[: max(len(shapes), MIN_QUANTISED_CASES if quantised else MIN_CASES)]
-    cases = make_cases(reference, InputMaker(build.graph, samples, source.make_rows), shapes, samples)
-    return _Expected(reference.name, cases, allow_for_quantisation(reference, ties, cases) if quantised else None)
+    @property
+    def cases(self) -> list[Case]:
+        return [case for case, _ in self.agreed]
 
 
 def _tolerance(graph: Graph) -> float:
@@ -60,57 +50,82 @@ def _tolerance(graph: Graph) -> float:
     return HALF_TOLERANCE if any(value.dtype == "float16" for value in values) else TOLERANCE
 
 
-def _size_is_a_tie(graph: Graph, case: Case, outputs: list[np.ndarray], ties: NearTies) -> bool:
-    """As when a score lies on a threshold. Such a case proves nothing either way."""
-    differing = [
-        i for i, (ours, theirs) in enumerate(zip(outputs, case.outputs, strict=True)) if ours.shape != theirs.shape
-    ]
-    if not differing or not any(node.symbols_set() for node in graph.walk()):
-        return False
-    trials = ties.trials(case.inputs)
-    return all(any(trial[i].shape != case.outputs[i].shape for trial in trials[1:]) for i in differing)
-
-
-def verify(source: SourceModel, build: Build, samples: Sequence[Inputs], work: Path, progress: Progress) -> Verdict:
-    names, ties = [name for name, _ in build.graph.outputs], NearTies(source.graph, source.folder)
-    expected, tolerance = _expected(source, build, samples, ties), _tolerance(build.graph)
-
-    def judge(case: Case, outputs: list[np.ndarray]) -> Agreement:
+def _run_cases(runner: Runner, judge: Judge, progress: Progress) -> _Findings:
+    findings = _Findings()
+    for done, case in enumerate(runner.cases):
+        progress(done, len(runner.cases))
         try:
-            return compare(names, outputs, case, tolerance, expected.reference)
-        except VerificationError:
-            case.slack = case.slack or ties.slack(case.inputs)
-            return compare(names, outputs, case, tolerance, expected.reference)
-
-    results, decided, given = [], [], []
-    try:
-        runner = choose_runner(build, expected.cases, work, progress)
-        for done, case in enumerate(runner.cases):
-            progress(done, len(runner.cases))
             outputs = runner.run(case.inputs)
-            if not _size_is_a_tie(build.graph, case, outputs, ties):
-                results.append(judge(case, outputs))
-                decided.append(case)
-                given.append(outputs)
-    except ModelError as error:
-        raise VerificationError(f"The artifact fails where {expected.reference} succeeds: {error}") from error
-    if not decided:
-        raise VerificationError("Rounding alone decides the outputs' sizes on these inputs. Give --sample-inputs.")
+        except ModelError as error:
+            if not case.hardness:
+                raise
+            findings.refusals.append(f"Unlike the source, the artifact refuses inputs with {case.hardness}: {error}")
+            continue
+        agreement = judge(case, outputs)
+        if agreement:
+            findings.agreed.append((case, agreement))
+    return findings
 
-    if runner.mode == "host-twin" and has_steps(source.graph):  # the device may round unlike the twin
-        for case in decided:
-            case.slack = case.slack or ties.slack(case.inputs)
+
+def _unchecked(expected: Expected, ordinary: _Findings, hard: _Findings) -> list[str]:
+    sentences = [*expected.coverage.gaps([*ordinary.cases, *hard.cases]), *dict.fromkeys(hard.refusals)]
+    if expected.untried:
+        sentences.append(f"The model's size left no time for inputs with {', '.join(expected.untried)}.")
+    return sentences
+
+
+def _record(mode: str, tolerance: float, expected: Expected, ordinary: _Findings, hard: _Findings) -> dict[str, Any]:
+    results = [agreement for _, agreement in ordinary.agreed]
     record = {
-        "Mode": runner.mode,
+        "Mode": mode,
         "Reference": expected.reference,
         "Error": float(f"{max(result.error for result in results):.3g}"),
         "Tolerance": tolerance,
         "Samples": len(results),
         "NearTies": 0 if expected.allowance else sum(result.excused for result in results),
+        "HardCases": len(hard.agreed),
+        "HardCasesLeftOut": len(expected.hard) - len(hard.agreed),
+        "Unchecked": _unchecked(expected, ordinary, hard),
     }
     if expected.allowance:
         worst = np.max([result.differences for result in results], axis=0)
         pairs = zip(worst, expected.allowance, strict=True)
         record["Quantisation"] = [{"Difference": float(f"{d:.3g}"), "Allowed": float(f"{a:.3g}")} for d, a in pairs]
+    return record
+
+
+def _may_round_otherwise(source: SourceModel, case: Case) -> bool:
+    """Whether the device's rounding, which is not its twin's, could fail the self-test on this case."""
+    floats = [output for output in case.outputs if output.dtype.kind == "f"]
+    return has_steps(source.graph) or any(np.abs(output).max(initial=0) < TOLERANCE for output in floats)
+
+
+def verify(source: SourceModel, build: Build, samples: Sequence[Inputs], work: Path, progress: Progress) -> Verdict:
+    ties = NearTies(source.graph, source.folder)
+    tolerance = _tolerance(build.graph)
+    expected = expected_outputs(source, build, samples, ties, half=tolerance == HALF_TOLERANCE)
+    names = [name for name, _ in build.graph.outputs]
+    judge = Judge(names, expected.reference, tolerance, ties, any(node.symbols_set() for node in build.graph.walk()))
+    try:
+        runner = choose_runner(build, expected.ordinary, work, progress)
+        ordinary = _run_cases(runner, judge, progress)
+        hard_runner = runner_for_hard_cases(runner, build, expected.hard, work, progress)
+        hard = _run_cases(hard_runner, judge, progress)
+    except ModelError as error:
+        raise VerificationError(f"The artifact fails where {expected.reference} succeeds: {error}") from error
+    if not ordinary.agreed:
+        raise VerificationError("Rounding alone decides the outputs' sizes on these inputs. Give --sample-inputs.")
+
+    for case in ordinary.cases:
+        if runner.mode == "host-twin" and _may_round_otherwise(source, case):
+            case.slack = case.slack or ties.slack(case.inputs)
+    # Hard cases are sensitive to rounding, so the self-test gets them only where it will round as they were run.
+    same_bits = hard_runner.mode != "host-twin" and build.target.gpu is None
     failing = dict.fromkeys(statement.message for statement in walk(build.program.body) if isinstance(statement, Fail))
-    return Verdict(record, decided, [*runner.notes, *(f"A run will fail in {message}." for message in failing)], given)
+    return Verdict(
+        record=_record(runner.mode, tolerance, expected, ordinary, hard),
+        cases=[*ordinary.cases, *(hard.cases if same_bits else ())],
+        notes=[*runner.notes, *(f"A run will fail in {message}." for message in failing)],
+        hard=hard.cases,
+        quick_run=None if hard_runner.mode == "emulated" else hard_runner.run,
+    )

@@ -11,6 +11,7 @@ from compiler.ir import sizes
 from compiler.ir.sizes import Size, Symbol
 
 Sizes = dict[Symbol, int]
+Shapes = dict[str, tuple[int, ...]]
 
 _SMALL = (*range(1, 66), 96, 128, 224, 256, 512)
 # One search per row: a size for leading axes, and the sizes to try for others. Odd ones leave remainders in tiles.
@@ -20,6 +21,7 @@ _SEARCHES = (
     (2, (67, 72, 80, *_SMALL[65:], *_SMALL[::-1])),
     (37, _SMALL),
 )
+_ROUND = (8, 16, 32, 64, 128, 224, 256)  # a network that halves an image and doubles it again wants one of these
 _MAX_WORK = 2e9  # vector operations; past the first, a larger run is not worth its time
 _MAX_ELEMENTS = 1 << 24
 
@@ -59,23 +61,51 @@ def _candidates(program: Program, leading: int, others: Sequence[int]) -> Iterat
         yield dict.fromkeys(free, extent)
 
 
-def choose_sizes(program: Program, work: Sequence[Size]) -> list[Sizes]:
-    """The smallest that the model takes, then a few larger. A model with fixed shapes gets one empty choice."""
+def _first_allowed(program: Program, leading: int, others: Sequence[int]) -> Sizes | None:
     opening = takewhile(lambda statement: isinstance(statement, Require), program.body)
     checks = [statement for statement in opening if isinstance(statement, Require)]
-    found: list[Sizes] = []
+    repaired = (_repair(checks, chosen) for chosen in _candidates(program, leading, others))
+    return next((chosen for chosen in repaired if chosen is not None), None)
+
+
+def _is_small(program: Program, work: Sequence[Size], chosen: Sizes) -> bool:
+    elements = sum(math.prod(shape) for shape in input_shapes(program, chosen).values())
+    return work_at(work, chosen) <= _MAX_WORK and elements <= _MAX_ELEMENTS
+
+
+def _rounder(program: Program, leading: int, first: Sizes) -> Iterator[Sizes]:
+    """Sizes for a source that refuses `first`, though the driver takes it."""
+    inner = [extent for extent in first.values() if extent != leading]
+    for extent in _ROUND:
+        chosen = _first_allowed(program, leading, [extent])
+        if chosen is not None and extent >= min(inner, default=0):
+            yield chosen
+
+
+def choose_shapes(program: Program, work: Sequence[Size]) -> list[list[Shapes]]:
+    """The smallest shapes that the model takes, and then a few larger. Each comes with others to fall back on."""
+    found: list[list[Shapes]] = []
     for leading, others in _SEARCHES:
-        repaired = (_repair(checks, chosen) for chosen in _candidates(program, leading, others))
-        chosen = next((chosen for chosen in repaired if chosen is not None), None)
-        if chosen is None or chosen in found:
+        first = _first_allowed(program, leading, others)
+        if first is None or any(input_shapes(program, first) == choices[0] for choices in found):
             continue
-        elements = sum(math.prod(shape) for shape in input_shapes(program, chosen).values())
-        if len(found) < 2 or (work_at(work, chosen) <= _MAX_WORK and elements <= _MAX_ELEMENTS):
-            found.append(chosen)
+        needed = len(found) < 2
+        usable = [s for s in (first, *_rounder(program, leading, first)) if needed or _is_small(program, work, s)]
+        distinct = {str(chosen): input_shapes(program, chosen) for chosen in usable}
+        if distinct:
+            found.append(list(distinct.values()))
     return found
 
 
-def input_shapes(program: Program, chosen: Sizes) -> dict[str, tuple[int, ...]]:
+def shapes_around(program: Program, work: Sequence[Size], extent: int) -> Iterator[Shapes]:
+    """Shapes whose free dimensions lie on each side of `extent`, for a model that branches on a size."""
+    for size in range(max(extent - 1, 1), extent + 2):
+        for chosen in (_first_allowed(program, 1, [size]), _first_allowed(program, size, _SMALL)):
+            if chosen and _is_small(program, work, chosen):
+                yield input_shapes(program, chosen)
+
+
+def input_shapes(program: Program, chosen: Sizes) -> Shapes:
     return {
         name: tuple(sizes.evaluate(extent, chosen.__getitem__) for extent in view.shape)
         for name, view in program.inputs.items()

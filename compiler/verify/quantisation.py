@@ -52,23 +52,28 @@ def _disagreements(reference: Reference, ties: NearTies, case: Case) -> Iterator
     for variant in reference.variants:
         with suppress(RuntimeError, ValueError):  # not every set of kernels runs every model
             yield case.outputs, variant(case.inputs)
-    if not reference.variants and (trials := ties.trials(case.inputs)):
+    if not reference.variants and not case.hardness:  # a hard case gets its noisy runs only after a mismatch
+        trials = list(ties.trials(case.inputs))
         yield from ((trials[0], trial) for trial in trials[1:])
 
 
-def allow_for_quantisation(reference: Reference, ties: NearTies, cases: Sequence[Case]) -> list[float]:
-    """Sets each case's slack, and returns it per output."""
-    steps = list(_step_sizes(ties.model, ties.folder))
-    spreads = [0.0] * len(steps)
-    for case in cases:
-        for pair in _disagreements(reference, ties, case):
-            for i, (a, b) in enumerate(zip(*pair, strict=True)):
-                if a.shape == b.shape:
+def _spreads(reference: Reference, ties: NearTies, case: Case) -> np.ndarray:
+    spreads = np.zeros(len(case.outputs))
+    for pair in _disagreements(reference, ties, case):
+        for i, (a, b) in enumerate(zip(*pair, strict=True)):
+            if a.shape == b.shape:
+                with np.errstate(invalid="ignore"):
                     gaps = np.abs(a.astype(np.float64) - b)
-                    spreads[i] = max(spreads[i], gaps[np.isfinite(gaps)].max(initial=0))
-    allowed = [float(SPREAD_FACTOR * spread + STEPS * step) for spread, step in zip(spreads, steps, strict=True)]
-    for case in cases:
-        case.slack = [
-            np.full(output.shape, most, np.float32) for output, most in zip(case.outputs, allowed, strict=True)
-        ]
-    return allowed
+                spreads[i] = max(spreads[i], gaps[np.isfinite(gaps)].max(initial=0))
+    return spreads
+
+
+def allow_for_quantisation(reference: Reference, ties: NearTies, cases: Sequence[Case]) -> list[float]:
+    """Sets each case's slack, and returns that of the ordinary cases for each output. Hard ones do not widen it."""
+    steps = np.array(list(_step_sizes(ties.model, ties.folder)))
+    spreads = [_spreads(reference, ties, case) for case in cases]
+    ordinary = np.max([spread for spread, case in zip(spreads, cases, strict=True) if not case.hardness], axis=0)
+    for case, spread in zip(cases, spreads, strict=True):
+        allowed = SPREAD_FACTOR * np.maximum(spread, ordinary) + STEPS * steps
+        case.slack = [np.full(y.shape, most, np.float32) for y, most in zip(case.outputs, allowed, strict=True)]
+    return [float(most) for most in SPREAD_FACTOR * ordinary + STEPS * steps]

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from compiler.codegen.build import Progress, generate, link
 from compiler.codegen.driver import Program
 from compiler.codegen.lower import lower
 from compiler.ir.graph import Graph
+from compiler.ir.sizes import Size
 from compiler.metadata import runtime_metadata, write_metadata
 from compiler.runtime import Model, ModelError
 from compiler.targets import Device, Target, host_cpu, runs_here
@@ -23,7 +26,10 @@ from compiler.verify.samples import Inputs
 MAX_EMULATED_WORK = (
     1e9  # vector operations, for all cases together: about a CPU-minute of qemu, or one run of ResNet-50
 )
+MAX_EMULATED_HARD_WORK = 1e7  # hard cases that take more run on a twin
 _SELF_TEST = "Run `python neo_runtime.py --self-test` on the device."
+
+Run: TypeAlias = Callable[[Inputs], list[np.ndarray]]
 
 
 @dataclass(frozen=True)
@@ -41,14 +47,21 @@ class Build:
             for e, n in zip(view.shape, inputs[name].shape, strict=True)
         }
         chosen = {symbol: given[symbol.size] for symbol in self.program.symbols if symbol.size in given}
-        return work_at(self.program.work(self.target.cpu), chosen)
+        return work_at(self.call_work, chosen)
+
+    def multiply_adds(self, inputs: Inputs) -> int:
+        return self.work(inputs) * self.target.cpu.lanes(4)
+
+    @cached_property
+    def call_work(self) -> list[Size]:
+        return self.program.work(self.target.cpu)
 
 
 @dataclass(frozen=True)
 class Runner:
     mode: str
-    run: Callable[[Inputs], list[np.ndarray]]
-    cases: list[Case]
+    run: Run
+    cases: list[Case]  # the ordinary cases that it has time for
     notes: list[str] = field(default_factory=list)
 
 
@@ -109,3 +122,10 @@ def choose_runner(build: Build, cases: list[Case], work: Path, progress: Progres
         why = "The model is too large to emulate"
     note = f"{why}, so a twin built for this machine was checked. {_SELF_TEST}"
     return Runner("host-twin", Model(_twin(build, build.program, work, progress)).run, cases, [note])
+
+
+def runner_for_hard_cases(runner: Runner, build: Build, cases: list[Case], work: Path, progress: Progress) -> Runner:
+    """They look for faults of conversion, which a twin shows as well as an emulator does, and sooner."""
+    if runner.mode == "emulated" and sum(build.work(case.inputs) for case in cases) > MAX_EMULATED_HARD_WORK:
+        return Runner("host-twin", Model(_twin(build, build.program, work, progress)).run, cases)
+    return replace(runner, cases=cases)

@@ -1,0 +1,61 @@
+"""Keeps some samples out of calibration, so that the error is measured on data that the model was not fitted to."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from compiler.errors import InputError
+from compiler.signature import TensorSpec
+from compiler.verify.samples import Inputs
+
+ONE_IN = 4
+MAX_MEASURED = 128  # runs; one run may hold any number of rows
+
+
+@dataclass(frozen=True)
+class Split:
+    calibrating: list[Inputs]
+    measuring: list[Inputs]
+
+
+def _deal(count: int, most: int) -> tuple[np.ndarray, np.ndarray]:
+    """At random, since files are often sorted by class."""
+    order = np.random.default_rng(0).permutation(count)
+    held = min(max(count // ONE_IN, 1), most)
+    return np.sort(order[held:]), np.sort(order[:held])
+
+
+def _split_rows(sample: Inputs, specs: Sequence[TensorSpec]) -> Split | None:
+    """With a free first dimension, a whole file of rows is one sample."""
+    free = {spec.shape[0]: len(sample[spec.name]) for spec in specs if spec.shape and isinstance(spec.shape[0], str)}
+    count = max(free.values(), default=0)
+    if count < 2:
+        return None
+
+    def take(rows: np.ndarray) -> list[Inputs]:
+        taken = dict(sample)
+        for spec in specs:
+            for axis, extent in enumerate(spec.shape):
+                if isinstance(extent, str) and free.get(extent) == count:
+                    taken[spec.name] = taken[spec.name].take(rows, axis)
+        return [taken]
+
+    return Split(*map(take, _deal(count, count)))
+
+
+def split_samples(samples: Sequence[Inputs], specs: Sequence[TensorSpec], precision: str) -> Split:
+    if precision != "int8" or not samples:  # nothing is calibrated
+        return Split([], list(samples[:: len(samples) // MAX_MEASURED + 1]))
+    if len(samples) > 1:
+        calibrating, measuring = _deal(len(samples), MAX_MEASURED)
+        return Split([samples[i] for i in calibrating], [samples[i] for i in measuring])
+    split = _split_rows(samples[0], specs)
+    if split is None:
+        raise InputError(
+            "--precision int8 needs at least two samples, since its error is measured on some that did not calibrate "
+            "it. A hundred or more is better. Stack them along the first axis of --sample-inputs."
+        )
+    return split
