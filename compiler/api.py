@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from compiler import gates, storage
+from compiler.access import Access
 from compiler.building import build_jobs
 from compiler.defaults import DEFAULT_TIMEOUT
 from compiler.errors import CompileError, caught
@@ -117,7 +118,7 @@ def run_job(job: Job, listener: Listener | None = None) -> CompileResult:
 
 def describe_model(job: Job) -> dict[str, Any]:
     deadline = Deadline(job.limits.seconds)
-    with private_folder() as folder, Worker(folder) as worker:
-        return worker.call(
-            "pipeline.Pipeline.describe", (storage.fetch_inputs(job, folder, deadline), folder), deadline
-        )
+    with private_folder() as folder:
+        job = storage.fetch_inputs(job, folder, deadline)
+        with Worker(folder, Access.of([job])) as worker:
+            return worker.call("pipeline.Pipeline.describe", (job, worker.scratch.work), deadline)

@@ -21,7 +21,7 @@ from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
-from compiler.errors import InputError, first_line, is_full
+from compiler.errors import InputError, first_line, is_machine_fault
 
 MAX_ENTRIES = 10_000
 MAX_UNPACKED_BYTES = 8 << 30
@@ -128,6 +128,8 @@ def _head(path: Path) -> bytes:
         with path.open("rb") as file:
             return file.read(512)
     except OSError as error:
+        if is_machine_fault(error):
+            raise
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
 
 
@@ -140,7 +142,7 @@ def extract(archive: Path, folder: Path) -> list[Path]:
     try:
         extraction.run(_zip_entries(archive) if head.startswith(b"PK") else _tar_entries(archive, head))
     except (*_DAMAGE, NotImplementedError) as error:
-        if is_full(error):
+        if is_machine_fault(error):
             raise
         why = getattr(error, "strerror", None) or first_line(error)
         raise InputError(f"{failure}: it is truncated, damaged, or not a tar or zip archive ({why}).") from error

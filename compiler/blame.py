@@ -12,7 +12,7 @@ import traceback
 from itertools import takewhile
 from types import FrameType, ModuleType
 
-from compiler.errors import CompileError, as_compile_error, is_full, machine_fault
+from compiler.errors import CompileError, as_compile_error, is_machine_fault
 
 _PACKAGE = __name__.partition(".")[0]
 _NEVER_FROM_DATA = (NameError, ImportError, AssertionError, SystemError)
@@ -57,5 +57,5 @@ def raise_if_ours(error: Exception, parsing: bool = False) -> None:
     if isinstance(error, CompileError):
         if not error.users_fault:
             raise error
-    elif machine_fault(error) or is_full(error) or _is_ours(error, parsing):
+    elif is_machine_fault(error) or _is_ours(error, parsing):
         raise as_compile_error(error) from error

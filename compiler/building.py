@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import os
+import re
 import shutil
 from collections.abc import Generator, Sequence
 from contextlib import suppress
@@ -10,6 +10,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from compiler import storage
+from compiler.access import Access
 from compiler.cache import Cache
 from compiler.cache_key import Sources
 from compiler.errors import CompileError, InputError, caught
@@ -19,12 +21,16 @@ from compiler.stopping import Deadline
 from compiler.supervisor import Worker
 
 _SHARED_STAGES = ("unpack", "load", "import")
+_DUMP_NAME = re.compile(r"\d+-[\w-]+\.(txt|c|cl)")
 _CACHED_FIELDS = ("metadata", "sizes", "notes")  # a measured time says nothing about a later run
 
 
-def _needs_local_sockets(job: Job) -> bool:
-    """GPU drivers and wine talk to their servers that way."""
-    return bool(job.target.gpu or (job.target.cpu.architecture.system == "Windows" and os.environ.get("NEO_WINE")))
+def _copy_dumps(dumps: Path, destination: Path) -> None:
+    """The worker cannot write outside its own folder. Only files that are named like dumps leave it."""
+    for path in sorted(dumps.glob("*")):
+        if _DUMP_NAME.fullmatch(path.name):
+            with path.open("rb") as content:
+                storage.write_file(content, destination / path.name)
 
 
 class _Builder:
@@ -35,7 +41,7 @@ class _Builder:
 
     def outcome(self, job: Job, work: Path, deadline: Deadline, last: bool) -> Outcome:
         try:
-            work.mkdir()
+            work.mkdir(parents=True)
             result, benchmark = self._result(job, work, deadline, last), None
             if (job.report or job.gates.latency_ms) and result.metadata["Verification"]["Mode"] == "native":
                 benchmark = self.worker.call("timing.Timer.measure", (job, result.artifact), deadline)
@@ -68,12 +74,15 @@ class _Builder:
     def _compile(self, job: Job, work: Path, deadline: Deadline, last: bool) -> dict[str, Any]:
         if self.unusable:
             raise self.unusable
+        confined = replace(job, dump_ir=work / "dumps") if job.dump_ir else job
         try:
-            return self.worker.call("pipeline.Pipeline.compile", (job, work, last), deadline, self.listener)
+            return self.worker.call("pipeline.Pipeline.compile", (confined, work, last), deadline, self.listener)
         except CompileError as error:
             self.unusable = error if error.stage in _SHARED_STAGES else None
             raise
         finally:
+            if job.dump_ir:
+                _copy_dumps(work / "dumps", job.dump_ir)
             if self.worker.unconfined and job.trust_model:
                 say(f"This kernel lets the model's code {' and '.join(self.worker.unconfined)}.", "warning")
 
@@ -90,9 +99,10 @@ def build_jobs(
     jobs: Sequence[Job], folder: Path, spent: float, listener: Listener | None
 ) -> Generator[Outcome, None, None]:
     """An artifact lasts until the next is asked for. `spent` counts against the first job's time."""
-    with Worker(folder, jobs[0].limits.memory_mb, any(map(_needs_local_sockets, jobs))) as worker:
+    with Worker(folder, Access.of(jobs), jobs[0].limits.memory_mb) as worker:
         builder = _Builder(worker, listener)
         for number, job in enumerate(jobs):
-            work, deadline = folder / f"job{number}", Deadline(job.limits.seconds, 0 if number else spent)
+            work = worker.scratch.work / f"job{number}"
+            deadline = Deadline(job.limits.seconds, 0 if number else spent)
             yield builder.outcome(job, work, deadline, last=number == len(jobs) - 1)
             _clear(work)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import time
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from compiler import log
+from compiler.access import Access
 from compiler.input_config import config_for
 from compiler.job import Job
 from compiler.runtime import Model
@@ -34,8 +36,11 @@ def compare(
     options = model.metadata["Compilation"]["CompilerOptions"]
     job = Job.create(input_shape=config_for(specs), compiler_options=options, **source)
     deadline, ours, theirs = Deadline(job.limits.seconds + 2 * seconds), [], []
-    with private_folder() as folder, Worker(folder) as worker:
-        arguments = (fetch_inputs(job, folder, deadline), folder, inputs, model.run(inputs), model.threads)
+    with ExitStack() as stack:
+        folder = stack.enter_context(private_folder())
+        job = fetch_inputs(job, folder, deadline)
+        worker = stack.enter_context(Worker(folder, Access.of([job])))
+        arguments = (job, worker.scratch.work, inputs, model.run(inputs), model.threads)
         rival = worker.call("rival.Rival.open", arguments, deadline)
         if rival["Threads"] != model.threads:
             log.say(f"{rival['Name']} is timed on one thread, so the artifact is too.")

@@ -150,16 +150,18 @@ def _with_causes(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__ or error.__context__
 
 
-def machine_fault(error: BaseException) -> CompileError | None:
-    """The failure of the machine that lies behind `error`, however a library or a handler has wrapped it."""
+def lack_of_memory(error: BaseException) -> ResourceError | None:
+    """The error to report if memory ran out, however a library or a handler has wrapped that."""
     for cause in _with_causes(error):
-        if isinstance(cause, CompileError):
-            continue
-        if isinstance(cause, MemoryError) or says_no_memory(str(cause)):
+        if not isinstance(cause, CompileError) and (isinstance(cause, MemoryError) or says_no_memory(str(cause))):
             return ResourceError(f"The job ran out of memory: {first_line(cause)}")
-        if isinstance(cause, OSError) and cause.errno in _MACHINE_FAULTS:
-            return CompileError(f"The system failed the job: {cause.strerror}.")
     return None
+
+
+def is_machine_fault(error: BaseException) -> bool:
+    """Whether the machine lacks memory, room or descriptors, or its disk has failed."""
+    failed = isinstance(error, OSError) and error.errno in _MACHINE_FAULTS
+    return failed or is_full(error) or lack_of_memory(error) is not None
 
 
 def missing_extra(what: str, extra: str) -> InputError:
@@ -176,13 +178,15 @@ def caught(cause: Exception) -> CompileError:
 
 
 def as_compile_error(error: Exception) -> CompileError:
-    if fault := machine_fault(error):
+    if fault := lack_of_memory(error):
         fault.stage = error.stage if isinstance(error, CompileError) else None
         return fault
     if isinstance(error, CompileError):
         return error
     if is_full(error):
         return full_disk()
+    if is_machine_fault(error):
+        return CompileError(f"The system failed the job: {first_line(error)}")
     return CompileError(f"neo-compile has a fault ({type(error).__name__}: {first_line(error)}). --debug shows where.")
 
 

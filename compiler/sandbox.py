@@ -1,4 +1,4 @@
-"""What the worker is denied: credentials, the network, and other processes. None of this needs privileges."""
+"""What the worker is denied: credentials, the network, other processes and other files. None needs privileges."""
 
 from __future__ import annotations
 
@@ -7,7 +7,10 @@ import errno
 import os
 import re
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from compiler import landlock
 
 _KEPT = re.compile(
     r"PATH|HOME|LANG|LANGUAGE|TZ|LD_LIBRARY_PATH|LD_PRELOAD|XDG_CACHE_HOME|CUDA_VISIBLE_DEVICES|KERAS_BACKEND"
@@ -19,12 +22,24 @@ _SECRET = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL|AUTH")
 _PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS = 22, 38
 # By machine: its audit number, and the numbers of socket and connect.
 _CALLS = {"x86_64": (0xC000003E, 41, 42), "aarch64": (0xC00000B7, 198, 203)}
-_IO_URING_SETUP, _LANDLOCK_CREATE, _LANDLOCK_ADD, _LANDLOCK_RESTRICT = 425, 444, 445, 446
+_IO_URING_SETUP = 425
 _X32_CALLS, _AF_UNIX = 0x40000000, 1
-_LANDLOCK_REFER = 1 << 13
 _FILE_CAPABILITIES = 0b11111  # CAP_CHOWN to CAP_FSETID, which let root open any user's files
 
+# Classic BPF: its operations, the offsets of what seccomp gives it, and its two answers.
+_LOAD, _IS_EQUAL, _IS_AT_LEAST, _RETURN = 0x20, 0x15, 0x35, 0x06
+_CALL_NUMBER, _ARCHITECTURE, _FIRST_ARGUMENT = 0, 4, 16
+_DENY, _ALLOW = 0x50000 | errno.EACCES, 0x7FFF0000
+_STEP_FORMAT = struct.Struct("HBBI")
+
 _libc = ctypes.CDLL(None)
+
+
+class _Step(NamedTuple):
+    operation: int
+    operand: int
+    if_true: str = ""  # the label to jump to; by default, the next step
+    if_false: str = ""
 
 
 def without_credentials(environment: Mapping[str, str]) -> dict[str, str]:
@@ -40,57 +55,62 @@ def prctl(option: int, value: int, data: bytes | None = None) -> bool:
     return _libc.prctl(*_words(option, value, data, 0, 0)) == 0
 
 
-def _deny_network(local_sockets: bool) -> bool:
+def _assemble(program: list[_Step | str]) -> bytes:
+    """A string in `program` labels the step after it."""
+    steps: list[_Step] = []
+    labels = {}
+    for item in program:
+        if isinstance(item, str):
+            labels[item] = len(steps)
+        else:
+            steps.append(item)
+    code = b""
+    for number, step in enumerate(steps):
+        jumps = [labels[label] - number - 1 if label else 0 for label in (step.if_true, step.if_false)]
+        code += _STEP_FORMAT.pack(step.operation, *jumps, step.operand)
+    return code
+
+
+def _deny_network(local_sockets: bool, other_architectures: bool) -> bool:
     """A seccomp filter, which unlike a network namespace is also allowed inside a container."""
     if (machine := os.uname().machine) not in _CALLS:
         return False
     audit, socket, connect = _CALLS[machine]
-    load, equal, at_least, answer = 0x20, 0x15, 0x35, 0x06
-    deny, allow = 0x50000 | errno.EACCES, 0x7FFF0000
-    steps = [  # a test skips as many steps as its second number if true, and its third if false
-        (load, 0, 0, 4),  # the architecture
-        (equal, 0, 8 if local_sockets and os.environ.get("NEO_WINE") else 7, audit),  # wine also runs 32-bit code
-        (load, 0, 0, 0),  # the call
-        (at_least, 5, 0, _X32_CALLS),
-        (equal, 4, 0, _IO_URING_SETUP),  # a ring can open sockets too
-        (equal, 4 if local_sockets else 3, 0, connect),
-        (equal, 0, 3, socket),
-        (load, 0, 0, 16),  # the socket's family
-        (equal, 1, 0, _AF_UNIX),
-        (answer, 0, 0, deny),
-        (answer, 0, 0, allow),
-    ]
-    program = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
-    return prctl(_PR_SET_SECCOMP, 2, struct.pack("HP", len(steps), ctypes.addressof(program)))
-
-
-def _hide_other_processes() -> bool:
-    """From a Landlock domain, even one that allows every file, no outside process's environment can be read."""
-    ruleset = _libc.syscall(*_words(_LANDLOCK_CREATE, struct.pack("Q", _LANDLOCK_REFER), 8, 0))
-    if ruleset < 0:
-        return False
-    root = os.open("/", os.O_PATH)
-    try:
-        failed = _libc.syscall(*_words(_LANDLOCK_ADD, ruleset, 1, struct.pack("=Qi", _LANDLOCK_REFER, root), 0))
-        return not failed and not _libc.syscall(*_words(_LANDLOCK_RESTRICT, ruleset, 0))
-    finally:
-        os.close(root)
-        os.close(ruleset)
+    code = _assemble(
+        [
+            _Step(_LOAD, _ARCHITECTURE),
+            _Step(_IS_EQUAL, audit, if_false="allow" if other_architectures else "deny"),
+            _Step(_LOAD, _CALL_NUMBER),
+            _Step(_IS_AT_LEAST, _X32_CALLS, if_true="deny"),
+            _Step(_IS_EQUAL, _IO_URING_SETUP, if_true="deny"),  # a ring can open sockets too
+            _Step(_IS_EQUAL, connect, if_true="allow" if local_sockets else "deny"),
+            _Step(_IS_EQUAL, socket, if_false="allow"),
+            _Step(_LOAD, _FIRST_ARGUMENT),
+            _Step(_IS_EQUAL, _AF_UNIX, if_true="allow"),
+            "deny",
+            _Step(_RETURN, _DENY),
+            "allow",
+            _Step(_RETURN, _ALLOW),
+        ]
+    )
+    program = ctypes.create_string_buffer(code)
+    return prctl(_PR_SET_SECCOMP, 2, struct.pack("HP", len(code) // _STEP_FORMAT.size, ctypes.addressof(program)))
 
 
 def _drop_capabilities() -> None:
-    """With the others, root could step round both of the above."""
+    """With the others, root could step round the filter and Landlock."""
     header, sets = struct.pack("Ii", 0x20080522, 0), (ctypes.c_uint32 * 6)()
     if _libc.capget(header, sets) == 0:
         _libc.capset(header, (ctypes.c_uint32 * 6)(*(bits & _FILE_CAPABILITIES for bits in sets[:3])))
 
 
-def confine(local_sockets: bool) -> list[str]:
+def confine(files: Iterable[landlock.Rule], gpu: bool, wine: bool) -> list[str]:
     """Binds this process and all that it starts. Returns words for what the kernel would not deny it."""
     prctl(_PR_SET_NO_NEW_PRIVS, 1)
     _drop_capabilities()
     denied = {
-        "use the network": _deny_network(local_sockets),
-        "read other processes' environments": _hide_other_processes(),
+        # GPU drivers and wine talk to their servers through Unix sockets, and wine also runs 32-bit code.
+        "use the network": _deny_network(local_sockets=gpu or wine, other_architectures=wine),
+        "read and write your files, and read other processes' environments": landlock.restrict(files),
     }
     return [what for what, done in denied.items() if not done]

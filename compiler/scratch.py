@@ -8,11 +8,29 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from compiler.errors import InputError, full_disk, is_full
 
 _PREFIX = "neo-compile-job-"
+
+
+@dataclass(frozen=True)
+class Scratch:
+    """The parts of a job's private folder that its worker may write to."""
+
+    root: Path
+
+    @property
+    def work(self) -> Path:
+        """For the stages' files, and what the worker hands back."""
+        return self.root / "work"
+
+    @property
+    def temporary(self) -> Path:
+        """The worker's TMPDIR and home, which nothing else reads."""
+        return self.root / "tmp"
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Every file that a model is read from, found without loading it: for the cache's key, and to send to a cluster."""
+"""Every file that a model is read from, found without loading it: for the cache, the sandbox and a cluster."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ from compiler.archive import MAX_ENTRIES, files_in, partners
 # In ONNX's encoding, the key "location" and then the length of its value.
 _LOCATION = re.compile(rb"\x0a\x08location\x12([\x80-\xff]?[\x00-\x7f])")
 _PACKED = (b"\x1f\x8b", b"PK")
+_SAVED_MODEL_FOLDERS = ("variables", "assets", "debug")
+_SAVED_MODEL_FILES = ("fingerprint.pb", "keras_metadata.pb")
 
 
 def _external_data(model: Path) -> Iterator[Path]:
@@ -30,6 +32,29 @@ def _external_data(model: Path) -> Iterator[Path]:
         yield from filter(os.path.isfile, inside)
 
 
+def link_targets(folder: Path) -> list[Path]:
+    """What the links in a model's folder point to, and those in the folders that they lead to.
+
+    A link to a folder that holds the model's own is left out, since it would stand for much more than the model.
+    """
+    root = folder.resolve()
+    targets: set[Path] = set()
+    pending = [root]
+    for _ in range(MAX_ENTRIES):
+        if not pending:
+            break
+        with suppress(OSError), os.scandir(pending.pop()) as entries:
+            for entry in (entry for entry in entries if not entry.name.startswith(".")):
+                path = Path(os.path.realpath(entry)) if entry.is_symlink() else Path(entry)
+                if entry.is_symlink():
+                    if path in targets or root.is_relative_to(path):
+                        continue
+                    targets.add(path)
+                if os.path.isdir(path):
+                    pending.append(path)
+    return sorted(targets)
+
+
 def source_files(model: Path) -> list[Path]:
     """They all lie under the model's parent. Empty where the model is missing, or is not a plain file or a folder."""
     if os.path.isdir(model):
@@ -40,5 +65,6 @@ def source_files(model: Path) -> list[Path]:
         return []
     others = {*partners(model), *_external_data(model)}
     if model.stem == "saved_model":
-        others.update(*(files_in(model.with_name(name)) for name in ("variables", "assets")))
+        others.update(*(files_in(model.with_name(name)) for name in _SAVED_MODEL_FOLDERS))
+        others.update(filter(os.path.isfile, map(model.with_name, _SAVED_MODEL_FILES)))
     return [model, *sorted(others - {model})]

@@ -59,15 +59,19 @@ def fetch_inputs(job: Job, folder: Path, deadline: Deadline) -> Job:
     return replace(job, model=model, sample_inputs=samples)
 
 
+def write_file(content: BinaryIO, path: Path) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with write_atomically(path) as file:
+            shutil.copyfileobj(content, file, 1 << 20)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from error
+
+
 def publish(content: BinaryIO, place: Location, kms_key: str | None, deadline: Deadline) -> None:
     if isinstance(place, S3Uri):
         from compiler import s3
 
         s3.upload(content, place, kms_key, deadline)
-        return
-    try:
-        place.parent.mkdir(parents=True, exist_ok=True)
-        with write_atomically(place) as file:
-            shutil.copyfileobj(content, file, 1 << 20)
-    except OSError as error:
-        raise InputError(f"Cannot write {place}: {error.strerror}.") from error
+    else:
+        write_file(content, place)

@@ -18,9 +18,11 @@ from typing import Any
 
 import psutil
 
-from compiler.errors import CompileError, InputError, LimitError, full_disk
+from compiler.access import Access
+from compiler.errors import CompileError, InputError, LimitError, ResourceError, full_disk, says_no_memory
 from compiler.job import STAGES, Listener
 from compiler.sandbox import without_credentials
+from compiler.scratch import Scratch
 from compiler.stopping import Deadline
 
 POLL_SECONDS = 0.1
@@ -28,6 +30,7 @@ MEMORY_SHARE = 0.9  # of the machine's: past it, the kernel would pick a process
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _LOG_TAIL = 8000
 _KEEPER_SECONDS = 10
+_PARSER_CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGFPE)
 _FULL_BYTES = 1 << 20
 _FULL_WORDS = ("No space left on device", "NoSpaceLeft", "Disk quota exceeded", "DiskQuota")
 
@@ -48,18 +51,20 @@ def _resident_mb(keeper: int) -> int:
     return total >> 20
 
 
-def _environment(folder: Path) -> dict[str, str]:
+def _environment(temporary: Path) -> dict[str, str]:
     """The worker finds the modules that we found, and its temporary files go when its folder does."""
     search = dict.fromkeys([*filter(os.path.isabs, sys.path), str(Path(__file__).parents[1])])
-    settings = {"PYTHONPATH": os.pathsep.join(search), "PYTHONHASHSEED": "0", "TMPDIR": str(folder)}
+    settings = {"PYTHONPATH": os.pathsep.join(search), "PYTHONHASHSEED": "0", "TMPDIR": str(temporary)}
     return without_credentials(os.environ) | settings | {"ORT_DISABLE_TELEMETRY": "1"}
 
 
-def _crash(stage: str, status: int) -> CompileError:
+def _crash(stage: str, status: int, log: str) -> CompileError:
     if status == -signal.SIGKILL:
-        return LimitError(f"The system killed the {stage} stage, most likely for want of memory.")
+        return ResourceError(f"The system killed the {stage} stage, most likely for want of memory.")
+    if says_no_memory(log):
+        return ResourceError(f"The job ran out of memory in the {stage} stage.")
     how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-    if stage == "load":
+    if stage == "load" and -status in _PARSER_CRASHES:
         return InputError(f"Framework cannot load the model: it crashed ({how}). The file is probably damaged.")
     return CompileError(f"The {stage} stage crashed ({how}). Run again with --debug to see its log.")
 
@@ -67,9 +72,12 @@ def _crash(stage: str, status: int) -> CompileError:
 class Worker:
     """Starts at the first call, and again after a crash or a limit. Closing it removes `folder`."""
 
-    def __init__(self, folder: Path, memory_mb: int | None = None, local_sockets: bool = False) -> None:
-        self.folder, self.local_sockets = folder, local_sockets
+    def __init__(self, folder: Path, access: Access, memory_mb: int | None = None) -> None:
+        self.folder = folder
+        self.scratch = Scratch(folder)
+        self.access = access
         self.memory_mb = memory_mb or _default_memory_mb()
+        self._over_memory = LimitError if memory_mb else ResourceError  # by whose limit it is
         self.unconfined: Sequence[str] = ()  # what the kernel would not deny it
         self._keeper: subprocess.Popen[bytes] | None = None
         self._lines: deque[bytes] = deque()
@@ -103,20 +111,22 @@ class Worker:
             elif "unconfined" in event:
                 self.unconfined = event["unconfined"]
             elif "ended" in event:
-                raise _crash(self._stage or STAGES[0], event["ended"])
+                raise _crash(self._stage or STAGES[0], event["ended"], self._log_tail())
             else:
                 return event
-        raise _crash(self._stage or STAGES[0], -signal.SIGKILL)  # the keeper itself has gone
+        raise _crash(self._stage or STAGES[0], -signal.SIGKILL, "")  # the keeper itself has gone
 
     def _start(self) -> bytes:
         """Returns the worker's first message."""
+        for part in (self.scratch.work, self.scratch.temporary):
+            part.mkdir(exist_ok=True)
         command, pipe = [sys.executable, "-P", "-m", "compiler.worker", str(self.folder)], subprocess.PIPE
         with (self.folder / "log").open("wb") as log:
             self._keeper = subprocess.Popen(
-                command, stdin=pipe, stdout=pipe, stderr=log, env=_environment(self.folder), process_group=0
+                command, stdin=pipe, stdout=pipe, stderr=log, env=_environment(self.scratch.temporary), process_group=0
             )
         self._lines = deque([b""])
-        return pickle.dumps(self.local_sockets)
+        return pickle.dumps(self.access)
 
     def _events(self, unsent: bytes, deadline: Deadline) -> Iterator[dict[str, Any]]:
         """Never blocks for long, not even to send, so that the limits hold whatever the worker does."""
@@ -134,7 +144,9 @@ class Worker:
             deadline.check(f"in the {self._stage or STAGES[0]} stage")
             if _resident_mb(self._keeper.pid) > self.memory_mb:
                 stage = self._stage or STAGES[0]
-                raise LimitError(f"The {stage} stage needed more than {self.memory_mb} MiB of memory (--max-memory).")
+                raise self._over_memory(
+                    f"The {stage} stage needed more than {self.memory_mb} MiB of memory (--max-memory)."
+                )
             ready = dict(poller.poll(POLL_SECONDS * 1000))
             if answers in ready:
                 if not (data := os.read(answers, 1 << 16)):
@@ -148,10 +160,14 @@ class Worker:
                 if not rest:
                     poller.unregister(requests)
 
-    def _explained(self, error: CompileError) -> CompileError:
+    def _log_tail(self) -> str:
         with suppress(OSError), (self.folder / "log").open("rb") as log:
             log.seek(max(os.fstat(log.fileno()).st_size - _LOG_TAIL, 0))
-            error.details = log.read(_LOG_TAIL).decode(errors="replace") + error.details
+            return log.read(_LOG_TAIL).decode(errors="replace")
+        return ""
+
+    def _explained(self, error: CompileError) -> CompileError:
+        error.details = self._log_tail() + error.details
         with suppress(OSError):  # LLVM and the linker each fail in their own way on a full disk
             said = any(words in error.message + error.details for words in _FULL_WORDS)
             if said or (not error.users_fault and shutil.disk_usage(self.folder).free < _FULL_BYTES):

@@ -12,11 +12,16 @@ import sys
 import traceback
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import Any
 
+from compiler.access import Access, file_rules
+from compiler.cache_broker import start_broker
 from compiler.errors import as_compile_error
+from compiler.installation import installed_paths
 from compiler.keeper import fork_worker
 from compiler.sandbox import confine
+from compiler.scratch import Scratch
 
 
 @cache
@@ -26,6 +31,23 @@ def _service(name: str) -> Any:
     return getattr(importlib.import_module(f"compiler.{module}"), kind)()
 
 
+def _make_home(folder: Path) -> None:
+    """Libraries keep settings and caches in the user's home, which is about to be out of reach."""
+    for name in ("HOME", "XDG_CACHE_HOME", "KERAS_HOME"):
+        os.environ[name] = str(folder)
+    os.environ.pop("POCL_CACHE_DIR", None)
+    os.environ["USER"] = "neo-compile"  # or they would look it up in /etc/passwd
+    os.chdir(folder)
+
+
+def _enter_sandbox(access: Access, scratch: Scratch) -> list[str]:
+    installed = installed_paths()
+    rules = list(file_rules(access, scratch, installed))
+    start_broker(installed, scratch)
+    _make_home(scratch.temporary)
+    return confine(rules, access.gpu, access.wine)
+
+
 def main(folder: str) -> None:
     fork_worker(folder)
     requests, events = open(os.dup(0), "rb"), open(os.dup(1), "w", buffering=1)  # noqa: SIM115
@@ -33,7 +55,6 @@ def main(folder: str) -> None:
     os.dup2(2, 1)  # whatever a library prints goes to the log
     faulthandler.enable()
     gc.set_threshold(200_000)  # by default, collections take a good part of the time of importing a framework
-    os.environ["KERAS_HOME"] = folder  # Keras writes its settings on import
 
     def send(**event: Any) -> None:
         print(json.dumps(event), file=events)
@@ -42,7 +63,7 @@ def main(folder: str) -> None:
         send(stage=stage, done=done, total=total)
 
     with suppress(EOFError, BrokenPipeError):  # the supervisor has gone
-        send(unconfined=confine(local_sockets=pickle.load(requests)))
+        send(unconfined=_enter_sandbox(pickle.load(requests), Scratch(Path(folder))))
         while True:
             request = pickle.load(requests)
             try:

@@ -21,13 +21,14 @@ from compiler.job import Outcome
 from compiler.runtime import Model
 from graphs import classifier, tiny
 
-# Logs each load of a model, and crashes when it comes to one target.
+# Logs each load of a model, to a file opened before the sandbox closes, and crashes when it comes to one target.
 WATCH = """
 import os, sys
 if "compiler.worker" in sys.orig_argv:
+    log = open({log!r}, "a", buffering=1)
     def hook(event, arguments):
         if event == "open" and str(arguments[0]).endswith("classifier.onnx") and "_parse" in callers():
-            print(arguments[0], file=open({log!r}, "a"))
+            print(arguments[0], file=log)
         if event == "subprocess.Popen" and "aarch64" in str(arguments[1]):
             os.kill(os.getpid(), 11)
     def callers():

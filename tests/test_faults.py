@@ -85,7 +85,8 @@ ready, writer = os.pipe()
 if not os.fork():
     os.setsid()
     if not os.fork():
-        open({started!r}, "w").close()
+        open(os.path.join(os.environ["TMPDIR"], "started"), "w").close()
+        print("the daemon started", flush=True)
         os.write(writer, b"!")
         {daemon}
         time.sleep(600)
@@ -96,23 +97,26 @@ os.read(ready, 1)
 
 
 def with_daemon(tmp_path, daemon="pass", worker="time.sleep(600)"):
-    return library_that(
-        DAEMON.format(started=str(tmp_path / "started"), daemon=daemon, worker=worker), tmp_path / "lib"
-    )
+    code = DAEMON.format(daemon=daemon, worker=worker)
+    return library_that(code, tmp_path / "lib")
 
 
 def test_a_child_that_segfaults(shared, tmp_path):
     shared.marker.touch()
-    assert shared.launch(**with_daemon(tmp_path, worker="ctypes.string_at(0)")).wait() == 3
-    assert "it crashed (Segmentation fault)" in shared.result()[1]["FailureReason"] and (tmp_path / "started").exists()
+    assert shared.launch("--debug", **with_daemon(tmp_path, worker="ctypes.string_at(0)")).wait() == 3
+    assert (
+        "it crashed (Segmentation fault)" in shared.result()[1]["FailureReason"]
+        and "daemon started" in shared.log.read_text()
+    )
     assert_nothing_left(shared.temp)
 
 
 def test_the_memory_limit_counts_and_ends_the_whole_tree(shared, tmp_path):
     shared.marker.touch()
     environment = with_daemon(tmp_path, daemon="held = b'x' * (400 << 20)")
-    assert shared.launch("--max-memory", "300MiB", **environment).wait() == 5
-    assert "more than 300 MiB" in shared.result()[1]["FailureReason"] and (tmp_path / "started").exists()
+    assert shared.launch("--debug", "--max-memory", "300MiB", **environment).wait() == 5
+    assert "more than 300 MiB" in shared.result()[1]["FailureReason"]
+    assert "daemon started" in shared.log.read_text()
     assert_nothing_left(shared.temp)
 
 
@@ -121,10 +125,10 @@ def test_the_time_limit_ends_the_whole_tree(shared, tmp_path):
     environment = with_daemon(tmp_path, worker="ctypes.PyDLL(None).sleep(600)")
     shared.marker.touch()
     for seconds in (1.5, 10, 100):  # a busy machine may need longer to get as far as the daemon
-        assert shared.launch("--timeout", str(seconds), **environment).wait() == 5
+        assert shared.launch("--debug", "--timeout", str(seconds), **environment).wait() == 5
         assert "TimeOut" in shared.result()[1]["FailureReason"]
         assert_nothing_left(shared.temp)
-        if (tmp_path / "started").exists():
+        if "daemon started" in shared.log.read_text():
             return
     pytest.fail("the daemon never started")
 
@@ -142,7 +146,7 @@ def test_two_sidecars_compile_a_job_once(shared, tmp_path):
 def test_stopping_a_waiting_sidecar_leaves_the_others_job_alone(shared, tmp_path):
     shared.marker.touch()
     first = shared.launch(log=tmp_path / "first", **with_daemon(tmp_path))
-    wait_for((tmp_path / "started").exists)
+    wait_for(lambda: list(shared.temp.glob("*/*/started")))
     second = shared.launch()
     shared.said("Another sidecar")
     second.terminate()

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import hashlib
+import io
 import os
 import subprocess
 import tempfile
-from collections.abc import Sequence
+import threading
+import zipfile
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import ziglang
@@ -17,27 +22,59 @@ RUNTIME_SOURCES = Path(__file__).resolve().parents[1] / "runtime" / "c"
 _ZIG = Path(ziglang.__file__).with_name("zig")
 _ANDROID_PARTS = ("libc", "libm", "libdl", "crtbegin_so", "crtend_so")
 _KERNEL_HEADERS = {"x86_64": "x86", "armv7": "arm"}
+_TRIVIAL_PROGRAM = "int main(void) { return 0; }\n"
+_CACHE_PARTS = ("h", "b", "o")  # manifests first, since zig writes one only when what it describes is whole
 
 
-def _cache_folder(fallback: Path) -> Path:
+class _PrivateCache:
+    """A confined process's own copy of the linker's cache. `fetch` gives a triple's `packed_cache`."""
+
+    def __init__(self, root: Path, fetch: Callable[[str], bytes]) -> None:
+        self._root = root
+        self._fetch = fetch
+        self._lock = threading.Lock()
+
+    def folder(self, triple: str) -> Path:
+        folder = self._root / triple
+        with self._lock:
+            if not folder.exists() and (packed := self._fetch(triple)):
+                with zipfile.ZipFile(io.BytesIO(packed)) as bundle:
+                    bundle.extractall(folder)
+            folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+
+_private_cache: _PrivateCache | None = None
+
+
+def use_private_cache(root: Path, fetch: Callable[[str], bytes]) -> None:
+    global _private_cache
+    _private_cache = _PrivateCache(root, fetch)
+
+
+def _shared_cache(triple: str) -> Path | None:
     """Zig builds its C library stubs once per target, which takes up to a minute, so keep them if we can."""
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    chosen = os.environ.get("ZIG_GLOBAL_CACHE_DIR") or Path(home, "zig")
-    for folder in (Path(chosen), Path(tempfile.gettempdir(), f"neo-compile-zig-{os.getuid()}")):
-        try:
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        except OSError:
-            continue
-        if os.access(folder, os.W_OK) and (folder == Path(chosen) or folder.stat().st_uid == os.getuid()):
-            return folder
-    return fallback
+    chosen = Path(os.environ.get("ZIG_GLOBAL_CACHE_DIR") or Path(home, "zig"))
+    for root in (chosen, Path(tempfile.gettempdir(), f"neo-compile-zig-{os.getuid()}")):
+        with suppress(OSError):
+            root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if os.access(root, os.W_OK) and (root == chosen or root.stat().st_uid == os.getuid()):
+                folder = root / f"neo-compile-{triple}"  # one for each target, so that a job copies only its own
+                folder.mkdir(exist_ok=True)
+                with suppress(OSError):  # zig's parsed sources are large, and the same for every target
+                    (root / "z").mkdir(exist_ok=True)
+                    (folder / "z").symlink_to("../z")
+                return folder
+    return None
 
 
 def _run_zig(cpu: Cpu, arguments: Sequence[str | Path], beside: Path, one_off: bool, **settings: str) -> None:
     """`one_off` keeps objects that will not recur out of the cache."""
+    triple = cpu.architecture.zig_triple
     with tempfile.TemporaryDirectory(dir=beside) as private:
-        shared = str(_cache_folder(Path(private)))
-        settings |= {"ZIG_GLOBAL_CACHE_DIR": shared, "ZIG_LOCAL_CACHE_DIR": private if one_off else shared}
+        kept = str(_private_cache.folder(triple) if _private_cache else _shared_cache(triple) or private)
+        settings |= {"ZIG_GLOBAL_CACHE_DIR": kept, "ZIG_LOCAL_CACHE_DIR": private if one_off else kept}
         done = subprocess.run([_ZIG, *arguments], env=os.environ | settings, capture_output=True, text=True)
     if done.returncode:
         error = CompileError(f"The linker failed for {cpu.architecture.zig_triple}: {done.stderr.strip()[-500:]}")
@@ -105,3 +142,36 @@ def link_model(cpu: Cpu, driver: Path, kernels: Sequence[Path], digest: bytes, o
 
 def link_runtime(cpu: Cpu, output: Path) -> None:
     _link_library(cpu, ["-O2", "-DNEO_BUILDING_RUNTIME"], sorted(RUNTIME_SOURCES.glob("*.c")), output, is_model=False)
+
+
+def _fill_cache(cpu: Cpu, cache: Path) -> None:
+    """Links one of each thing that a job links, unless that has been done for these sources."""
+    sources = sorted([_ZIG, Path(__file__), *RUNTIME_SOURCES.rglob("*.[ch]")])
+    versions = [(path, path.stat().st_size, path.stat().st_mtime) for path in sources]
+    stamp = cache / f"filled-{hashlib.sha256(repr(versions).encode()).hexdigest()}"
+    if stamp.exists():
+        return
+    with tempfile.TemporaryDirectory(dir=cache) as folder:
+        program = Path(folder, "program.c")
+        program.write_text(_TRIVIAL_PROGRAM)
+        runtime = Path(folder, cpu.architecture.runtime_name)
+        link_runtime(cpu, runtime)
+        link_model(cpu, program, [], b"\0", Path(folder, "compiled.so"))
+        if cpu.architecture.system in ("Linux", "Windows"):  # an emulator runs a program
+            run_cc(cpu, ["-O1", program, runtime], Path(folder, "program.exe"), one_off=True)
+    stamp.touch()
+
+
+def packed_cache(cpu: Cpu) -> bytes:
+    """The shared cache for this CPU's architecture, filled, as a zip file. Empty where there can be no such cache."""
+    cache = _shared_cache(cpu.architecture.zig_triple)
+    if cache is None:
+        return b""
+    _fill_cache(cpu, cache)
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as bundle:
+        for part in _CACHE_PARTS:
+            for path in (cache / part).rglob("*"):
+                with suppress(IsADirectoryError, FileNotFoundError):  # another job may be filling it too
+                    bundle.writestr(str(path.relative_to(cache)), path.read_bytes())
+    return packed.getvalue()

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import shutil
 import tempfile
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 
+from compiler.blame import raise_if_ours
 from compiler.errors import InputError, first_line
 from compiler.frameworks import Framework
 from compiler.input_config import Dimension, PartialSpec, resolve_inputs
@@ -33,6 +36,7 @@ def _parse(path: Path) -> onnx.ModelProto:
             raise InputError(f"{failure}: it is a Git LFS pointer. Fetch the real file with `git lfs pull`.")
         model = onnx.ModelProto.FromString(data)
     except OSError as error:
+        raise_if_ours(error)
         raise InputError(f"{failure}: {error.strerror}.") from error
     except DecodeError as error:
         raise InputError(f"{failure}: it is truncated, damaged, or not ONNX ({first_line(error)}).") from error
@@ -41,8 +45,19 @@ def _parse(path: Path) -> onnx.ModelProto:
     return model
 
 
+def _tensors(message: Message) -> Iterator[onnx.TensorProto]:
+    """Every tensor, wherever it lies. The onnx package's own list leaves out sparse ones, among others."""
+    if isinstance(message, onnx.TensorProto):
+        yield message
+    elif not isinstance(message, onnx.ValueInfoProto):
+        for field, value in message.ListFields():
+            if field.message_type:
+                for part in [value] if isinstance(value, Message) else value:
+                    yield from _tensors(part)
+
+
 def _external_files(model: onnx.ModelProto, folder: Path) -> list[Path]:
-    tensors = filter(onnx.external_data_helper.uses_external_data, onnx.external_data_helper._get_all_tensors(model))
+    tensors = filter(onnx.external_data_helper.uses_external_data, _tensors(model))
     locations = {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
     for location in sorted(locations):
         if Path(location).is_absolute() or ".." in Path(location).parts:
@@ -52,6 +67,18 @@ def _external_files(model: onnx.ModelProto, folder: Path) -> list[Path]:
                 f"The model keeps weights in {location!r}, which is missing. Put it beside the .onnx file."
             )
     return [folder / location for location in sorted(locations)]
+
+
+def _is_linked(path: Path, folder: Path) -> bool:
+    return path.resolve() != folder.resolve() / path.relative_to(folder) or path.stat().st_nlink > 1
+
+
+def _copy_files(files: list[Path], folder: Path, destination: Path) -> Path:
+    for path in files:
+        copy = destination / path.relative_to(folder)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, copy)
+    return destination
 
 
 def _with_weights_in(folder: Path, model: onnx.ModelProto) -> onnx.ModelProto:
@@ -84,7 +111,10 @@ class OnnxModelLoader(AbstractModelLoader):
         path = self._only_file(".onnx")
         model, folder, scratch = _parse(path), path.parent, None
         external = _external_files(model, folder)
-        if not external and path.stat().st_size > MAX_HELD_BYTES:
+        if any(_is_linked(data, folder) for data in external):  # as in a Hugging Face cache; onnx refuses links
+            scratch = tempfile.TemporaryDirectory()
+            folder = _copy_files(external, folder, Path(scratch.name))
+        elif not external and path.stat().st_size > MAX_HELD_BYTES:
             scratch = tempfile.TemporaryDirectory()
             model = _with_weights_in(folder := Path(scratch.name), model)
         # Before IR version 4, every weight had to be listed as an input too.
