@@ -20,6 +20,7 @@ _OPTIONS: dict[str, tuple[Framework, ...]] = {
     "output_names": _TENSORFLOW,
     "signature_def_key": _TENSORFLOW,
     "best_iteration": (Framework.XGBOOST,),
+    "num_parallel_tree": (Framework.XGBOOST,),
     "darknet_outputs": (Framework.DARKNET,),
     **dict.fromkeys(
         ("mcpu", "mattr", "gpu-code", "cuda-ver", "ANDROID_PLATFORM", "winograd"), ()

@@ -1,4 +1,4 @@
-"""Small fitted scikit-learn models, for any version from 0.23 on: `recorded/record_tabular.py` runs this in old ones.
+"""Small fitted scikit-learn models, for any version from 0.22 on: `recorded/tabular_cases.py` runs this in each.
 
 Training values lie on a grid, and test rows on one twice as fine, so that many fall exactly on a tree's threshold.
 """
@@ -34,6 +34,10 @@ def rows(count, seed, traits=(), step=0.25):
     x = np.round(random.randn(count, 5) * [1, 2, 3, 0, 0] / step) * step + [0, 10, -3, 0, 0]
     x[:, 3] = random.choice([0, 1, 2, 5], count, p=[0.5, 0.4, 0.05, 0.05])
     x[:, 4] = random.choice([1, 3, 4, 7] if seed and "unknown" in traits else [1, 3, 4], count)
+    if "negative" in traits:
+        x[::3] *= -1
+    if "empty" in traits and not seed:
+        x[:, 1] = np.nan
     if "nan" in traits:
         x[random.rand(count, 5) < [0.15, 0, 0.15, 0.1, 0]] = np.nan
     return x
@@ -43,6 +47,15 @@ def unseen_rows(traits=()):
     return rows(150, 1, traits, step=0.125).astype("f4")
 
 
+def booster_rows(name=""):
+    """With missing values, zeros, and category codes that are unknown, fractional or out of range."""
+    x = unseen_rows(["nan", "unknown"])[:72]
+    x[:24, 3] = np.resize([-1, -0.5, 0.5, 31, 32, 100, 2**24, 2.5], 24)
+    x[16:40, 4] = np.resize([-3, -0.5, 3.5, 31, 32, 1000], 24)
+    x[40:48, :3] *= np.eye(8, 3) == 0
+    return np.nan_to_num(x) if "marked" in name else x  # a model with its own mark for missing values refuses NaN
+
+
 def targets(x, traits):
     x = np.nan_to_num(x)
     y = x[:, 0] + 0.4 * (x[:, 1] - 10) + (x[:, 3] == 1) - (x[:, 4] == 3) + np.random.RandomState(2).randn(len(x)) / 2
@@ -50,6 +63,7 @@ def targets(x, traits):
         "two": (y > 0) * 1,
         "three": np.digitize(y, [-0.6, 0.6]) * 5 - 1,
         "text": np.array(["low", "<mid>", "high", "très"])[np.digitize(y, [-1, 0, 1])],
+        "rare": np.where(np.arange(len(y)) == 7, 2, y > 0),
         "positive": np.exp(y / 2),
         "pair": np.stack([y, x[:, 2]], 1),
         "flags": np.stack([y > 0, x[:, 2] > -3], 1) * 1,
@@ -78,7 +92,7 @@ def _mlp(kind, **settings):
 def _random_search():
     from scipy import stats
 
-    return ms.RandomizedSearchCV(lm.Ridge(), {"alpha": stats.loguniform(0.1, 10)}, n_iter=2, cv=2, scoring="r2")
+    return ms.RandomizedSearchCV(lm.Ridge(), {"alpha": stats.uniform(0.1, 10)}, n_iter=2, cv=2, scoring="r2")
 
 
 Hist, HistClassifier = en.HistGradientBoostingRegressor, en.HistGradientBoostingClassifier
@@ -92,29 +106,44 @@ MODELS = {
     "tree two nan 1.3": tree.DecisionTreeClassifier,
     "forest three": lambda: _few(en.RandomForestClassifier, min_samples_leaf=3, class_weight="balanced"),
     "forest nan 1.4": lambda: _few(en.RandomForestRegressor),
+    "forest-monotonic two 1.4": lambda: _few(en.RandomForestClassifier, monotonic_cst=[1, 0, -1, 0, 0]),
+    "tree-categories two nan unknown 1.10": lambda: tree.DecisionTreeClassifier(categorical_features=[3, 4]),
+    "forest-categories nan unknown 1.10": lambda: _few(en.RandomForestRegressor, categorical_features=[4, 0]),
+    "extra-categories three nan unknown 1.10": lambda: _few(en.ExtraTreesClassifier, categorical_features=[0, 3]),
+    "extra nan 1.6": lambda: _few(en.ExtraTreesRegressor, max_depth=5),
     "extra two": lambda: _few(en.ExtraTreesClassifier),
     "boosting": lambda: _few(en.GradientBoostingRegressor, loss="huber"),
     "boosting-zero": lambda: _few(en.GradientBoostingRegressor, init="zero", loss="quantile"),
     "boosting two": lambda: _few(en.GradientBoostingClassifier),
     "boosting-exponential two": lambda: _few(en.GradientBoostingClassifier, loss="exponential"),
     "boosting text": lambda: _few(en.GradientBoostingClassifier, max_depth=2),
-    "histogram positive nan": lambda: _few(Hist, loss="poisson", min_samples_leaf=5),
+    "boosting-prior rare": lambda: _few(en.GradientBoostingClassifier, learning_rate=1, max_depth=2),
+    "histogram nan": lambda: _few(Hist, min_samples_leaf=5),
+    "histogram-gamma positive 1.3": lambda: _few(Hist, loss="gamma", min_samples_leaf=5),
+    "histogram positive nan 0.23": lambda: _few(Hist, loss="poisson", min_samples_leaf=5),
     "histogram two": lambda: _few(HistClassifier, min_samples_leaf=5),
     "histogram three nan unknown 0.24": lambda: _few(HistClassifier, min_samples_leaf=2, categorical_features=[3, 4]),
     "isolation": lambda: _few(en.IsolationForest, contamination=0.2),
+    "isolation nan 1.6": lambda: _few(en.IsolationForest, contamination=0.2),
     "isolation-subset": lambda: _few(en.IsolationForest, max_features=3),
     "linear pair": lm.LinearRegression,
     "ridge-cv": lm.RidgeCV,
     "lasso": lambda: lm.Lasso(0.05),
     "bayesian": lm.BayesianRidge,
-    "poisson positive": lm.PoissonRegressor,
-    "tweedie positive": lambda: lm.TweedieRegressor(power=1.5),
-    "tweedie-normal": lambda: lm.TweedieRegressor(power=0),
+    "linear-normalized -1.2": lambda: lm.Ridge(normalize=True),
+    "poisson positive 0.23": lambda: lm.PoissonRegressor(),
+    "gamma positive 0.23": lambda: lm.GammaRegressor(),
+    "tweedie positive 0.23": lambda: lm.TweedieRegressor(power=1.5),
+    "tweedie-normal 0.23": lambda: lm.TweedieRegressor(power=0),
     "logistic text": lm.LogisticRegression,
     "logistic two float32": lm.LogisticRegression,
     "logistic-ovr three -1.8": lambda: lm.LogisticRegression(multi_class="ovr"),
     "logistic-multinomial two -1.8": lambda: lm.LogisticRegression(multi_class="multinomial"),
     "logistic-liblinear three -1.8": lambda: lm.LogisticRegression(solver="liblinear"),
+    "logistic-cholesky three 1.2": lambda: lm.LogisticRegression(solver="newton-cholesky"),
+    "logistic-cholesky two 1.2": lambda: lm.LogisticRegression(solver="newton-cholesky"),
+    "logistic-cv-cholesky three 1.2": lambda: lm.LogisticRegressionCV(Cs=2, cv=2, solver="newton-cholesky"),
+    "logistic-cv-liblinear three -1.8": lambda: lm.LogisticRegressionCV(Cs=2, cv=2, solver="liblinear"),
     "logistic-cv three": lambda: lm.LogisticRegressionCV(Cs=2, cv=2),
     "ridge three": lm.RidgeClassifier,
     "sgd-log three": lambda: pipe(pre.StandardScaler(), lm.SGDClassifier(loss=_LOG, alpha=0.1)),
@@ -136,12 +165,21 @@ MODELS = {
     "standard-tree": lambda: pipe(pre.StandardScaler(), tree.DecisionTreeRegressor()),
     "min-max-tree": lambda: pipe(pre.MinMaxScaler((-1, 2)), "passthrough", tree.DecisionTreeRegressor()),
     "scalers": lambda: pipe(pre.RobustScaler(), pre.MaxAbsScaler(), pre.Normalizer(norm="max")),
+    "normalizer negative": lambda: pre.Normalizer(norm="max"),
+    "min-max-clip negative 0.24": lambda: pre.MinMaxScaler(clip=True),
+    "imputer nan empty": lambda: impute.SimpleImputer(),
+    "imputer-constant nan empty": lambda: impute.SimpleImputer(strategy="constant", fill_value=3),
+    "imputer-keeping nan empty 1.2": lambda: impute.SimpleImputer(keep_empty_features=True),
     "binarizer": lambda: pre.Binarizer(threshold=1),
     "imputer nan": lambda: impute.SimpleImputer(strategy="median", add_indicator=True),
     "imputer-constant": lambda: impute.SimpleImputer(missing_values=1, strategy="constant", fill_value=-7),
     "one-hot three": lambda: pipe(_columns(pre.OneHotEncoder(drop="first")), lm.LogisticRegression()),
     "one-hot nan unknown 0.24": lambda: _columns(_onehot(handle_unknown="ignore"), transformer_weights={"codes": 2}),
     "one-hot-rare unknown 1.1": lambda: _columns(_onehot(handle_unknown="infrequent_if_exist", min_frequency=12)),
+    "one-hot-warn unknown 1.6": lambda: _columns(_onehot(handle_unknown="warn", max_categories=2)),
+    "one-hot-rare-drop 1.1": lambda: _columns(_onehot(drop="if_binary", max_categories=2)),
+    "ordinal-rare nan unknown 1.3": lambda: _columns(pre.OrdinalEncoder(max_categories=2, **_ENCODE)),
+    "target two unknown 1.3": lambda: _columns(pre.TargetEncoder()),
     "ordinal": lambda: _columns(pre.OrdinalEncoder(), slice(1, 3), remainder="passthrough"),
     "ordinal nan unknown 1.1": lambda: _columns(pre.OrdinalEncoder(encoded_missing_value=-2, **_ENCODE)),
     "target three unknown 1.4": lambda: _columns(pre.TargetEncoder()),
@@ -157,10 +195,35 @@ MODELS = {
 }
 
 
-def is_available(name):
-    if not (bound := re.search(r" (-?)(\d+)\.(\d+)$", name)):
-        return True
-    return (int(bound[2]), int(bound[3])) > VERSION if bound[1] else (int(bound[2]), int(bound[3])) <= VERSION
+# These share their converters with those above, so they are only recorded, for what each release stores of them.
+_SIBLINGS = {
+    "ard": lm.ARDRegression,
+    "huber": lm.HuberRegressor,
+    "lars-cv": lambda: lm.LassoLarsCV(cv=2),
+    "elastic-cv": lambda: lm.ElasticNetCV(cv=2, l1_ratio=[0.5]),
+    "multi-task pair": lambda: lm.MultiTaskLasso(0.05),
+    "pursuit": lambda: lm.OrthogonalMatchingPursuit(n_nonzero_coefs=3),
+    "quantile 1.1": lambda: lm.QuantileRegressor(alpha=0, solver="highs"),
+    "sgd-averaged": lambda: pipe(pre.StandardScaler(), lm.SGDRegressor(average=True)),
+    "perceptron three": lm.Perceptron,
+    "passive-aggressive two -1.10": lambda: lm.PassiveAggressiveClassifier(),
+    "ridge-cv text": lm.RidgeClassifierCV,
+    "linear-svr": svm.LinearSVR,
+    "nu-svr": lambda: svm.NuSVR(nu=0.1),
+    "incremental-pca": lambda: decomposition.IncrementalPCA(2),
+    "extra-tree three": lambda: tree.ExtraTreeClassifier(max_depth=4),
+    "indicator nan": impute.MissingIndicator,
+    "mlp-poisson positive 1.7": lambda: _mlp(neural_network.MLPRegressor, loss="poisson"),
+    "mlp-stopped two": lambda: _mlp(neural_network.MLPClassifier, early_stopping=True, solver="sgd"),
+    "boosting-stopped three": lambda: _few(en.GradientBoostingClassifier, n_iter_no_change=1, subsample=0.8),
+    "histogram-stopped 1.1": lambda: _few(Hist, early_stopping=True, loss="quantile", quantile=0.3),
+}
+EVERY_MODEL = {**MODELS, **_SIBLINGS}
+
+
+def is_available(name, version=VERSION):
+    bounds = re.findall(r" (-?)(\d+)\.(\d+)", name)
+    return all(((int(major), int(minor)) > version) == bool(minus) for minus, major, minor in bounds)
 
 
 def _given(x, traits):
@@ -168,12 +231,14 @@ def _given(x, traits):
 
 
 def fit(name):
-    model, traits = MODELS[name](), name.split()[1:]
+    model, traits = EVERY_MODEL[name](), name.split()[1:]
     model.set_params(**{key: 0 for key in model.get_params() if key.endswith("random_state")})
     x = rows(120, 0, traits).astype("f4" if "float32" in traits else "f8")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return model.fit(_given(x, traits), targets(x, traits))
+        y = targets(x, traits)
+        weights = {"sample_weight": np.where(y == 2, 1e-9, 1)} if "rare" in traits else {}
+        return model.fit(_given(x, traits), y, **weights)
 
 
 def answers(name, model):

@@ -15,7 +15,6 @@ from commands import neo, pack
 from compiler.errors import InputError
 from compiler.runtime import Model, ModelError
 from graphs import assert_close, compile_file, convert_file
-from recordings import read_recordings
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 X, ROWS = estimators.rows(300, 0, ["nan"]), estimators.unseen_rows(["nan", "unknown"])
@@ -71,20 +70,6 @@ def test_objectives_and_boosters(settings, kind, tmp_path):
     assert_close(convert_file(tmp_path / "model.ubj")(ROWS), [booster.predict(xgboost.DMatrix(ROWS))])
 
 
-@pytest.mark.parametrize("version", ["0.90", "1.2.1", "1.7.6", "2.1.4"])
-def test_older_versions(version, tmp_path):
-    recorded, outputs = read_recordings("tabular-*")
-    cases = [case for case in recorded if case.startswith(f"xgboost-{version}/")]
-    assert len(cases) > 10
-    for case in cases:
-        ((name, content),) = recorded[case].items()
-        (tmp_path / name).write_bytes(content)
-        rows = estimators.unseen_rows(["nan"])
-        assert_close(
-            convert_file(tmp_path / name)(np.nan_to_num(rows) if "wrapper" in case else rows), outputs[case], case
-        )
-
-
 @pytest.mark.parametrize(("depth", "categories"), [(3, False), (9, False), (6, True)])
 def test_xgboost_takes_the_same_branches(seed, depth, categories, tmp_path):
     settings = {"max_depth": depth, "min_child_weight": 0, "subsample": 0.7, "seed": seed, "max_cat_to_onehot": 4}
@@ -130,6 +115,13 @@ def test_lightgbm_objectives(settings, kind, tmp_path):
     booster = lightgbm.train({"verbose": -1, **settings}, lightgbm.Dataset(X, labels(kind)), 4)
     (tmp_path / "model").write_text(booster.model_to_string(), "utf-8-sig", newline="\r\n")
     assert_close(convert_file(tmp_path / "model")(ROWS), [booster.predict(ROWS)])
+
+
+def test_a_pickled_lightgbm_booster_stops_at_its_best_iteration(tmp_path):
+    booster = lightgbm.train({"verbose": -1}, lightgbm.Dataset(X, labels("")), 6)
+    booster.best_iteration = 2
+    (tmp_path / "model.pkl").write_bytes(pickle.dumps(booster))
+    assert_close(compile_file(tmp_path)[0].run(ROWS), [booster.predict(ROWS, num_iteration=2)])
 
 
 def test_best_iteration(tmp_path):

@@ -18,7 +18,7 @@ from graphs import assert_close, compile_file
 from recordings import read_recordings
 
 X = np.eye(3, dtype="f4")
-FOREST = read_recordings("tabular-*")[0]["sklearn-1.2.2/named frame text"]["model.joblib"]
+FOREST = read_recordings("scikit-learn.zip.xz")[0]["1.2.2/named frame text"]["model.joblib"]
 
 
 class Call:

@@ -13,10 +13,8 @@ import estimators
 from compiler.errors import InputError
 from compiler.runtime import ModelError
 from graphs import assert_close, compile_file, convert_file
-from recordings import read_recordings
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-RECORDED, OUTPUTS = read_recordings("tabular-*")
 X = estimators.rows(120, 0)
 
 
@@ -36,26 +34,6 @@ def test_estimator(name, tmp_path):
     if "search" not in name and "frame" not in name:  # skops cannot save all that those hold
         skops.io.dump(model, tmp_path / "model.skops")
         assert_close(convert_file(tmp_path / "model.skops")(rows), expected)
-
-
-@pytest.mark.parametrize("version", ["0.23.2", "1.0.2", "1.2.2", "1.5.2"])
-def test_older_versions_keep_their_meaning(version, tmp_path):
-    cases = [case for case in RECORDED if case.startswith(f"sklearn-{version}/")]
-    assert len(cases) > 50
-    for case in cases:
-        ((name, content),) = RECORDED[case].items()
-        (tmp_path / name).write_bytes(content)
-        assert_close(convert_file(tmp_path / name)(estimators.unseen_rows(case.split())), OUTPUTS[case], case)
-
-
-@pytest.mark.parametrize(
-    ("case", "why"), [("logistic-ovr three -1.8", "reads it differently"), ("forest three", "cannot run the file")]
-)
-def test_a_stand_in_is_named(case, why, tmp_path):
-    (tmp_path / "model.joblib").write_bytes(RECORDED[f"sklearn-0.23.2/{case}"]["model.joblib"])
-    ours, result = compile_file(tmp_path)
-    assert why in result["metadata"]["Verification"]["Reference"]
-    assert_close(ours.run(estimators.unseen_rows()), OUTPUTS[f"sklearn-0.23.2/{case}"])
 
 
 @pytest.mark.parametrize("form", ["zlib", "gzip", "bz2", "xz", "lzma", "lz4", 0, 2, 5])

@@ -31,8 +31,8 @@ _EXTRAS = {
     Framework.TENSORFLOW2: ("tensorflow", ("tensorflow", "tf_keras", "tf2onnx")),
     Framework.KERAS: ("keras", ("tensorflow", "tf_keras", "tf2onnx", "keras")),
     Framework.TFLITE: ("tflite", ("ai_edge_litert",)),
-    Framework.XGBOOST: ("xgboost", ("treelite", "xgboost")),
-    Framework.LIGHTGBM: ("lightgbm", ("treelite", "lightgbm")),
+    Framework.XGBOOST: ("xgboost", ("xgboost",)),
+    Framework.LIGHTGBM: ("lightgbm", ("lightgbm",)),
     Framework.SKLEARN: ("sklearn", ("sklearn", "lz4", "pandas")),
 }
 

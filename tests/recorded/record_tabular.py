@@ -1,82 +1,76 @@
-"""Records models and their outputs, from the scikit-learn and XGBoost that are installed.
+"""Records small models, and their outputs, with each minor release of XGBoost, LightGBM and scikit-learn.
 
-It was run with scikit-learn 0.23.2 and XGBoost 0.90, 1.0.2 and 1.2.1 (both on Python 3.8), 1.2.2 and 1.7.6, and
-1.5.2 and 2.1.4 (with skops 0.10).
+    python tests/recorded/record_tabular.py build/releases [xgboost lightgbm scikit-learn]
+
+It installs the releases under the given folder (about 8 GB), with micromamba and pip, and runs `tabular_cases.py` in
+each. A library's cases go into one archive, since they are alike and pack far better together.
 """
 
-import io
 import lzma
-import pickle
+import os
+import subprocess
 import sys
-import tempfile
 import zipfile
+from io import BytesIO
 from pathlib import Path
 
-import joblib
-import numpy as np
-import xgboost
+HERE = Path(__file__).parent
 
-sys.path.insert(0, str(Path(__file__).parents[1]))
-import estimators
-
-BOOSTERS = {
-    "logistic two": {"objective": "binary:logistic", "base_score": 0.3},
-    "logitraw two": {"objective": "binary:logitraw", "base_score": 0.3},
-    "poisson positive": {"objective": "count:poisson", "base_score": 2.0},
-    "softmax three": {"objective": "multi:softmax", "num_class": 3},
-    "dart two": {"objective": "binary:logistic", "booster": "dart", "rate_drop": 0.5},
-    "linear three": {"objective": "multi:softprob", "num_class": 3, "booster": "gblinear"},
-    "linear two": {"objective": "binary:logistic", "booster": "gblinear", "base_score": 0.3},
+# By the version of Python: what is installed beside every release that runs on it.
+PACKAGES = {
+    "3.8": "numpy==1.19.5 scipy==1.5.4 pandas==1.1.5 joblib==1.0.1 scikit-learn==0.23.2",
+    "3.11": "numpy==1.26.4 scipy==1.11.4 pandas==2.1.4 joblib==1.4.2 scikit-learn==1.3.2 skops==0.10.0 setuptools<76",
+    "3.12": "numpy==2.4.6 scipy pandas==2.3.3 joblib narwhals scikit-learn==1.7.2",
+}
+RELEASES = {
+    "xgboost": {
+        "3.8": "0.72.1 0.82 0.90 1.0.0 1.0.2 1.1.1 1.2.1 1.3.0.post0 1.3.1 1.4.2 1.5.2",
+        "3.11": "1.6.2 1.7.6 2.0.3 2.1.4",
+        "3.12": "3.0.5 3.1.3 3.2.0 3.3.0 3.4.1 3.5.0",
+    },
+    "lightgbm": {
+        "3.8": "2.0.12 2.1.2 2.2.3 2.3.1 3.0.0 3.1.1 3.2.1 3.3.5",
+        "3.11": "4.0.0 4.1.0 4.2.0 4.3.0 4.4.0 4.5.0",
+        "3.12": "4.6.0 4.7.0",
+    },
+    "scikit-learn": {
+        "3.8": "0.22.2.post1 0.23.2 0.24.2 1.0.2",
+        "3.11": "1.1.3 1.2.2 1.3.2 1.4.2 1.5.2",
+        "3.12": "1.6.1 1.7.2 1.8.0 1.9.1 1.10.0",
+    },
 }
 
 
-def saved(save, name):
-    with tempfile.TemporaryDirectory() as folder:
-        save(str(Path(folder, name)))
-        return {name: Path(folder, name).read_bytes()}
+def install(work, python_version, library, release):
+    """Gives an interpreter, and the folder that holds the release."""
+    prefix = work / f"python-{python_version}"
+    python = prefix / "bin/python"
+    pip = [python, "-m", "pip", "install", "--quiet", "--no-compile"]
+    if not prefix.exists():
+        create = ["micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge"]
+        subprocess.run([*create, f"python={python_version}", "pip"], check=True)
+        subprocess.run([*pip, *PACKAGES[python_version].split()], check=True)
+    folder = work / f"{library}-{release}"
+    if not folder.exists():
+        subprocess.run([*pip, "--no-deps", "--target", folder, f"{library}=={release}"], check=True)
+    return python, folder
 
 
-def sklearn_cases():
-    for name in filter(estimators.is_available, estimators.MODELS):
-        model = estimators.fit(name)
-        files = saved(lambda path, model=model: joblib.dump(model, path), "model.joblib")
-        if estimators.VERSION == (1, 5) and "search" not in name:
-            import skops.io
-
-            files = {"model.skops": skops.io.dumps(model)} if name.startswith(("forest", "hist", "named")) else files
-        yield f"sklearn-{estimators.sklearn.__version__}/{name}", files, estimators.answers(name, model)
-
-
-def xgboost_cases():
-    x, unseen = estimators.rows(120, 0, ["nan"]), estimators.unseen_rows(["nan"])
-    prefix, three = f"xgboost-{xgboost.__version__}", (estimators.targets(x, ["three"]) + 1) // 5
-    for name, settings in BOOSTERS.items():
-        y = three if "three" in name else estimators.targets(x, name.split())
-        booster = xgboost.train({"max_depth": 3, **settings}, xgboost.DMatrix(x, y), 4)
-        forms = {**saved(booster.save_model, "model.deprecated"), "model.pkl": pickle.dumps(booster)}
-        if not xgboost.__version__.startswith("0"):
-            forms.update(saved(booster.save_model, "model.json"))
-        # As the same version reads its own file back, where dropout no longer applies.
-        options = {"ntree_limit": 4} if "dart" in name and xgboost.__version__.startswith("0") else {}
-        expected = booster.predict(xgboost.DMatrix(unseen), **options)
-        for file, content in forms.items():
-            yield f"{prefix}/{name} {file}", {"xgboost-model": content}, [expected]
-
-    stopping = {"early_stopping_rounds": 2}
-    in_fit = xgboost.__version__ < "1.6"
-    wrapper = xgboost.XGBClassifier(n_estimators=40, learning_rate=1, missing=1.0, **({} if in_fit else stopping))
-    full, unseen = np.nan_to_num(x), np.nan_to_num(unseen)
-    wrapper.fit(
-        full[:80], three[:80], eval_set=[(full[80:], three[80:])], verbose=False, **(stopping if in_fit else {})
-    )
-    yield f"{prefix}/wrapper", {"model.pkl": pickle.dumps(wrapper)}, [wrapper.predict_proba(unseen)]
+def record(work, library):
+    packed = BytesIO()
+    with zipfile.ZipFile(packed, "w") as bundle:
+        for python_version, releases in RELEASES[library].items():
+            for release in releases.split():
+                python, folder = install(work, python_version, library, release)
+                cases = folder / "cases.zip"
+                environment = {**os.environ, "PYTHONPATH": f"{folder}:{HERE.parent}", "OMP_NUM_THREADS": "1"}
+                subprocess.run([python, HERE / "tabular_cases.py", library, cases], env=environment, check=True)
+                with zipfile.ZipFile(cases) as part:
+                    for entry in part.namelist():
+                        bundle.writestr(zipfile.ZipInfo(f"{release}/{entry}"), part.read(entry))
+    (HERE / f"{library}.zip.xz").write_bytes(lzma.compress(packed.getvalue(), preset=9))
 
 
 if __name__ == "__main__":
-    with zipfile.ZipFile(packed := io.BytesIO(), "w") as bundle:
-        for case, files, outputs in (*sklearn_cases(), *xgboost_cases()):
-            np.savez(arrays := io.BytesIO(), *(y.astype("f4") if y.dtype == "f8" else y for y in outputs))
-            for file, content in {**files, "outputs.npz": arrays.getvalue()}.items():
-                bundle.writestr(zipfile.ZipInfo(f"{case}/{file}"), content)
-    path = Path(__file__).with_name(f"tabular-{estimators.sklearn.__version__}.zip.xz")
-    path.write_bytes(lzma.compress(packed.getvalue()))  # the files are alike, so they pack far better together
+    for name in sys.argv[2:] or RELEASES:
+        record(Path(sys.argv[1]).absolute(), name)

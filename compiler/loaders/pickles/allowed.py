@@ -148,6 +148,7 @@ LEFTOVERS = qualified(
         "sklearn.metrics._regression": _ERRORS,
         "sklearn.metrics._scorer": "_passthrough_scorer _PassthroughScorer _Scorer _PredictScorer _ProbaScorer "
         "_ThresholdScorer _MultimetricScorer",
+        "sklearn.model_selection._search_successive_halving": "_refit_callable _SubsampleMetaSplitter",
         "sklearn.model_selection._split": "KFold StratifiedKFold GroupKFold StratifiedGroupKFold RepeatedKFold "
         "RepeatedStratifiedKFold ShuffleSplit StratifiedShuffleSplit GroupShuffleSplit TimeSeriesSplit LeaveOneOut "
         "LeaveOneGroupOut PredefinedSplit _CVIterableWrapper",

@@ -20,11 +20,12 @@ from compiler.loaders.pickles.allowed import Globals
 from compiler.loaders.pickles.files import read_object
 from compiler.loaders.pickles.stored import Stored
 from compiler.loaders.source import Reference, SourceModel
-from compiler.loaders.tabular import lightgbm_model, xgboost_model
+from compiler.loaders.tabular import lightgbm_model
 from compiler.loaders.tabular.lightgbm_model import LightgbmModel
 from compiler.loaders.tabular.table import Table
-from compiler.loaders.tabular.xgboost_files import read_booster
-from compiler.loaders.tabular.xgboost_model import XgboostModel
+from compiler.loaders.tabular.xgboost import model as xgboost_model
+from compiler.loaders.tabular.xgboost.files import read_booster
+from compiler.loaders.tabular.xgboost.model import XgboostModel
 from compiler.signature import TensorSpec, show_shape
 
 MAX_COLUMNS = min(1 << 22, MAX_INPUT_ELEMENTS)
@@ -93,8 +94,8 @@ class _BoosterLoader(TabularModelLoader):
         path, title = self._model_file(".json", ".ubj", ".model", ".bst", ".pkl", ".txt"), TITLES[self.framework]
         with self._loading(path):
             model = self._parse(path)
-        if str(self._settings.options.get("best_iteration")).lower() in ("true", "1"):
-            model.stop_at_best()
+            model.apply_options(self._settings.options)
+            notes = model.notes()
         spec = self._input(model.columns, wider=True)
         writer = OnnxWriter([spec])
         table = Table.of_input(writer)
@@ -103,7 +104,7 @@ class _BoosterLoader(TabularModelLoader):
 
         def open_reference() -> Reference:
             if (library := model.open_library()) is None:
-                return open_converted_reference(graph, f"{title}, as the installed version cannot read this file")
+                return open_converted_reference(graph, f"{model.library} (the installed version cannot read it alike)")
 
             def run(inputs: Any) -> list[np.ndarray]:
                 y = library[1](np.ascontiguousarray(inputs[spec.name][:, : model.columns]))
@@ -111,7 +112,6 @@ class _BoosterLoader(TabularModelLoader):
 
             return Reference(library[0], run)
 
-        notes = model.notes()
         if spec.shape[1] != model.columns:
             notes.append(f"The model reads the first {model.columns} of the input's {spec.shape[1]} columns.")
         details = {spec.name: {"feature_names": list(map(str, model.feature_names))}} if model.feature_names else {}

@@ -10,7 +10,7 @@ import numpy as np
 from compiler.errors import InputError
 from compiler.loaders.onnx_writer import Wire
 from compiler.loaders.pickles.stored import Stored
-from compiler.loaders.tabular.sklearn.prediction import for_classes
+from compiler.loaders.tabular.sklearn.prediction import for_classes, version_of
 from compiler.loaders.tabular.table import Table
 
 
@@ -55,11 +55,13 @@ def _output_type(encoder: Stored) -> Any:
 def one_hot_encoder(encoder: Stored, table: Table) -> Table:
     o, categories, unknown = table.writer, _categories(encoder, table), encoder["handle_unknown"]
     dropped = encoder.get("_drop_idx_after_grouping", "drop_idx_")
+    # Before 1.8, "warn" gives zeros, whatever its warning says.
+    joins_rare = unknown == "infrequent_if_exist" or (unknown == "warn" and version_of(encoder) >= (1, 8))
     results, outputs = [], []
     for column, values in enumerate(categories):
         codes = _codes(encoder, column, len(values))
         rare = encoder.get("_infrequent_enabled") and encoder["_infrequent_indices"][column] is not None
-        results.append(np.append(codes, codes.max() if rare and unknown in ("infrequent_if_exist", "warn") else -1))
+        results.append(np.append(codes, codes.max() if rare and joins_rare else -1))
         outputs += [(column, code) for code in range(codes.max() + 1) if dropped is None or code != dropped[column]]
     coded = _translate(table, categories, [result.astype(np.int32) for result in results], unknown == "error")
     columns, wanted = np.array(outputs, np.int32).T

@@ -15,6 +15,7 @@ from compiler.loaders.tabular.sklearn.prediction import (
     dense,
     for_classes,
     regressed,
+    version_of,
 )
 from compiler.loaders.tabular.table import Table, one_target_flat
 
@@ -51,11 +52,22 @@ def _against_rest(o: OnnxWriter, estimator: Stored, margins: Wire, each: Wire) -
     return classified(o, estimator["classes_"], _deciding(o, margins), predict_proba=shares)
 
 
+def _scheme(estimator: Stored) -> str:
+    """How the version that saved a logistic regression gets probabilities. "auto" is the softmax, or a sigmoid."""
+    version = version_of(estimator)
+    if version >= (1, 8):
+        return "auto"
+    if (given := estimator["multi_class"]) not in ("auto", "deprecated"):
+        return given
+    binary_solvers = ("liblinear", "newton-cholesky") if version < (1, 6) else ("liblinear",)
+    return "ovr" if estimator["solver"] in binary_solvers else "auto"
+
+
 def logistic(estimator: Stored, table: Table) -> Prediction:
-    o, margins, scheme = table.writer, _margins(estimator, table), estimator.get("multi_class")
+    o, margins, scheme = table.writer, _margins(estimator, table), _scheme(estimator)
     if scheme == "multinomial":  # with two classes, a softmax over the margin and its negative
         return by_margins(o, estimator["classes_"], o.Mul(margins, 2.0) if margins.shape[1] == 1 else margins)
-    if scheme in ("ovr", "warn") or estimator.get("solver") == "liblinear":
+    if scheme in ("ovr", "warn") and margins.shape[1] != 1:
         return _against_rest(o, estimator, margins, o.Sigmoid(margins))
     return by_margins(o, estimator["classes_"], margins)
 
@@ -103,7 +115,9 @@ def k_means(estimator: Stored, table: Table) -> Prediction:
 def projection(estimator: Stored, table: Table) -> Table:
     o, axes, mean = table.writer, estimator["components_"].T, estimator.get("mean_")
     if estimator.get("whiten"):
-        axes = axes / np.maximum(np.sqrt(estimator["explained_variance_"]), np.finfo(axes.dtype).eps)
+        least = np.finfo(axes.dtype).eps if version_of(estimator) >= (1, 5) else 0
+        with np.errstate(divide="ignore", invalid="ignore"):
+            axes = axes / np.maximum(np.sqrt(estimator["explained_variance_"]), least)
     table = table.finite().cast(np.result_type(table.dtype, axes.dtype))
     table = table if mean is None else table.holding(o.Sub(table.wire, mean.astype(table.dtype)))
     return table.derived(table.times(axes, 0))

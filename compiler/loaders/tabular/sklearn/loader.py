@@ -14,11 +14,11 @@ from compiler.loaders.pickles.stored import Stored
 from compiler.loaders.source import SourceModel
 from compiler.loaders.tabular.loader import TabularModelLoader, describe_object
 from compiler.loaders.tabular.sklearn import steps
-from compiler.loaders.tabular.sklearn.prediction import Prediction, are_names, version_of
+from compiler.loaders.tabular.sklearn.prediction import Prediction, are_names
 from compiler.loaders.tabular.sklearn.reference import open_reference
+from compiler.loaders.tabular.sklearn.releases import refuse_unknown_version
 from compiler.loaders.tabular.table import Table
 
-OLDEST = (0, 22)  # before it, the modules had other names
 _OUTPUT_NAMES = {"predict_proba": "probabilities", "decision_function": "scores", "transform": "transformed"}
 
 
@@ -27,14 +27,12 @@ class SklearnModelLoader(TabularModelLoader):
 
     def _check(self, stored: Any, unlisted: list[str], file: str) -> None:
         """An estimator that we lack is reported as that, since trusting the file would not help."""
+        if isinstance(stored, Stored):
+            refuse_unknown_version(stored)
         self._refuse_unlisted([name for name in unlisted if not name.startswith("sklearn.")])
         if not isinstance(stored, Stored):
             self._refuse_unlisted(unlisted)
             raise InputError(f"{file!r} holds a {describe_object(stored)}, not an estimator. Save the estimator alone.")
-        if (0, 0) < version_of(stored) < OLDEST:
-            raise InputError(
-                f"{file!r} was saved by scikit-learn {stored['_sklearn_version']}; the oldest supported is 0.23."
-            )
         steps.refuse_unsupported(stored)
         self._refuse_unlisted(unlisted)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -14,6 +13,7 @@ from compiler.loaders.onnx_writer import OnnxWriter, Wire
 from compiler.loaders.pickles.allowed import qualified
 from compiler.loaders.pickles.stored import Stored
 from compiler.loaders.tabular.table import Table, one_target_flat
+from compiler.loaders.tabular.versions import Version, parse_version
 
 
 @dataclass(frozen=True)
@@ -29,9 +29,9 @@ def for_classes(converter: Converter, modules: Mapping[str, str]) -> dict[str, C
     return dict.fromkeys(qualified({f"sklearn.{module}": names for module, names in modules.items()}), converter)
 
 
-def version_of(estimator: Stored) -> tuple[int, ...]:
-    """Of the scikit-learn that saved it."""
-    return tuple(map(int, re.findall(r"\d+", str(estimator.get("_sklearn_version", default="0.0")))[:2]))
+def version_of(estimator: Stored) -> Version:
+    """Of the scikit-learn that saved it. It is empty for a class from another library."""
+    return parse_version(str(estimator.get("_sklearn_version", default="")))
 
 
 def dense(matrix: Any) -> np.ndarray:

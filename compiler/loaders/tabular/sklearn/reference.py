@@ -15,6 +15,7 @@ from compiler.loaders.pickles.allowed import PARTS
 from compiler.loaders.pickles.stored import Stored, revive
 from compiler.loaders.source import Reference
 from compiler.loaders.tabular.sklearn.prediction import Prediction, are_names
+from compiler.loaders.tabular.sklearn.releases import means_the_same_to
 from compiler.loaders.tabular.sklearn.steps import ESTIMATORS, feature_names
 from compiler.loaders.tabular.table import RowMaker
 from compiler.signature import TensorSpec
@@ -65,14 +66,10 @@ def open_reference(
     try:
         with warnings.catch_warnings(action="ignore"):
             library = _Library(revive(stored, ESTIMATORS | PARTS), feature_names(stored), prediction)
-        answers = library.run(trial)
+        library.run(trial)
     except Exception:  # an estimator of another version may lack anything
         return open_converted_reference(graph, f"scikit-learn {saved_by} ({sklearn.__version__} cannot run the file)")
-    if saved_by != sklearn.__version__:
-        stand_in = open_converted_reference(
-            graph, f"scikit-learn {saved_by} ({sklearn.__version__} reads it differently)"
-        )
-        pairs = zip(answers, stand_in.run(trial), strict=True)
-        if not all(a.shape == b.shape and np.allclose(a, b, 1e-4, 1e-6, equal_nan=True) for a, b in pairs):
-            return stand_in
+    # Only a known change excuses the library. If it disagrees for another reason, verification must fail.
+    if not means_the_same_to(stored, spec, sklearn.__version__):
+        return open_converted_reference(graph, f"scikit-learn {saved_by} (what is installed reads it differently)")
     return Reference(f"scikit-learn {sklearn.__version__}", library.run)

@@ -54,7 +54,8 @@ def max_abs(estimator: Stored, table: Table) -> Table:
 
 def normalizer(estimator: Stored, table: Table) -> Table:
     o, x = table.writer, table.finite().wire
-    size = {"l1": o.ReduceSum, "l2": o.ReduceL2, "max": o.ReduceMax}[estimator["norm"]](o.Abs(x), [1])
+    signed = estimator["norm"] == "max" and version_of(estimator) < (0, 23)
+    size = {"l1": o.ReduceSum, "l2": o.ReduceL2, "max": o.ReduceMax}[estimator["norm"]](x if signed else o.Abs(x), [1])
     tiny = (
         o.Less(size, float(10 * np.finfo(table.dtype).eps)) if version_of(estimator) >= (1, 0) else o.Equal(size, 0.0)
     )

@@ -25,6 +25,17 @@ _SEARCHES = qualified(
         "sklearn.model_selection._search_successive_halving": "HalvingGridSearchCV HalvingRandomSearchCV",
     }
 )
+# Attributes whose last axis is the input's columns, for the versions that do not store their number.
+_BY_COLUMN = (
+    "coef_",
+    "scale_",
+    "mean_",
+    "center_",
+    "statistics_",
+    "support_vectors_",
+    "cluster_centers_",
+    "components_",
+)
 ESTIMATORS = frozenset({*_CONVERTERS, *_SEARCHES, _PIPELINE, _UNION, _COLUMNS})
 
 
@@ -40,17 +51,18 @@ def _parts(estimator: Stored) -> list[tuple[str, Any]]:
     return [(name, part) for name, part, *_ in estimator[listed]] if listed else []
 
 
-def _walk(estimator: Stored, name: str) -> Iterator[tuple[str, Stored]]:
+def walk(estimator: Stored, name: str = "") -> Iterator[tuple[str, Stored]]:
+    """The estimator, and every one inside it, by name."""
     yield name, estimator
     for inner_name, part in _parts(estimator):
         if isinstance(part, Stored):
-            yield from _walk(part, inner_name)
+            yield from walk(part, inner_name)
 
 
 def refuse_unsupported(estimator: Stored) -> None:
     unknown = [
         f"{step.name}{f' (step {name!r})' if name else ''}"
-        for name, step in _walk(estimator, "")
+        for name, step in walk(estimator)
         if step.kind not in ESTIMATORS
     ]
     if unknown:
@@ -76,8 +88,10 @@ def column_count(estimator: Stored) -> int | None:
             return boosters.booster_of(step).columns
         if count := step.get("n_features_in_", "n_features_", "_n_features"):
             return int(count)
-        if (weights := step.get("coef_")) is not None:
-            return int(dense(weights).shape[-1])
+        if arrays := [step[name] for name in _BY_COLUMN if step.get(name) is not None]:
+            return int(dense(arrays[0]).shape[-1])
+        if layers := step.get("coefs_"):
+            return len(layers[0])
         if categories := step.get("categories_"):
             return len(categories)
     return None

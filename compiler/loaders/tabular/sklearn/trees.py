@@ -10,6 +10,7 @@ import numpy as np
 from compiler.errors import InputError
 from compiler.ir.trees import Trees
 from compiler.loaders.pickles.stored import Stored
+from compiler.loaders.tabular.categories import categories_in, rounded_down
 from compiler.loaders.tabular.sklearn.encoders import ordinal_encoder
 from compiler.loaders.tabular.sklearn.prediction import (
     Prediction,
@@ -21,27 +22,70 @@ from compiler.loaders.tabular.sklearn.prediction import (
     version_of,
 )
 from compiler.loaders.tabular.table import Table, side_by_side
-from compiler.loaders.tabular.treelite_trees import whole_numbers
+
+_NUMERIC_SPLIT = 0  # values of a node's split_kind
+_HASHED_SPLIT = 2
 
 
 def _tree(estimator: Stored) -> Trees:
     nodes, values = estimator["tree_"]["nodes"], estimator["tree_"]["values"]
-    missing_left = nodes["missing_go_to_left"] != 0 if _routes_nan(estimator) else False
+    missing_left = nodes["missing_go_to_left"] != 0 if version_of(estimator) >= (1, 3) else False
     left, right, values = nodes["left_child"], nodes["right_child"], values.reshape(len(nodes), -1)
     return Trees(left, right, nodes["feature"], nodes["threshold"], missing_left, values)
 
 
-def _routes_nan(tree: Stored) -> bool:
-    return "missing_go_to_left" in tree["tree_"]["nodes"].dtype.names
+def _takes_nan(estimator: Stored, member: Stored) -> bool:
+    """Whether the version that saved a tree or a forest predicts from NaN. `member` is one of its trees."""
+    version = version_of(estimator)
+    if version >= (1, 9):
+        return version >= (1, 10) or member["splitter"] == "random" or not member.name.startswith("Extra")
+    if member["criterion"] == "absolute_error" or member.get("monotonic_cst") is not None:
+        return False
+    if member["splitter"] == "random":
+        return version >= (1, 6)
+    return version >= ((1, 3) if member is estimator else (1, 4))
+
+
+def _numbered(estimator: Stored, table: Table) -> list[Table]:
+    """The categorical columns as their codes, with NaN for an unknown category, and then any other columns."""
+    categorical = estimator["is_categorical_"]
+    encoder = estimator["_preprocessor"]["transformers_"][0][1]
+    codes = ordinal_encoder(encoder, table.select(categorical))
+    return [codes] if categorical.all() else [codes, table.select(~categorical)]
+
+
+def _hashed_left(seed: int, count: int) -> np.ndarray:
+    """The codes that an extra tree's split sends left: those with an odd lowbias32 hash."""
+    mixed = np.arange(count, dtype=np.uint32) ^ np.uint32(seed)
+    for shift, factor in ((16, 0x7FEB352D), (15, 0x846CA68B)):
+        mixed = (mixed ^ (mixed >> shift)) * np.uint32(factor)
+    return np.flatnonzero((mixed ^ (mixed >> 16)) & 1)
+
+
+def _categorical_splits(member: Stored, counts: np.ndarray) -> dict[int, np.ndarray]:
+    """From 1.10. `counts` has each column's number of categories."""
+    nodes, ranges = member["tree_"]["nodes"], {}
+    for i in np.flatnonzero((nodes["left_child"] >= 0) & (nodes["split_kind"] != _NUMERIC_SPLIT)):
+        words = nodes["left_cat_bitset"][i]
+        is_hashed = nodes["split_kind"][i] == _HASHED_SPLIT
+        chosen = _hashed_left(words[0], counts[nodes["feature"][i]]) if is_hashed else categories_in(words)
+        ranges[int(i)] = rounded_down(chosen)
+    return ranges
 
 
 def forest(estimator: Stored, table: Table) -> Prediction:
     o, members = table.writer, estimator["estimators_"] if ".ensemble." in estimator.kind else [estimator]
     trees, is_classifier = list(map(_tree, members)), estimator.name.endswith("Classifier")
-    for tree in trees if is_classifier else ():
-        if not np.allclose(total := tree.values.sum(axis=1, keepdims=True), 1):  # counts, before version 1.4
+    if is_classifier and version_of(estimator) < (1, 4):  # the leaves hold counts
+        for tree in trees:
+            total = tree.values.sum(axis=1, keepdims=True)
             tree.values = tree.values / np.where(total == 0, 1, total)
-    table = table.cast("float32").finite(allow_nan=_routes_nan(members[0]))
+    if (categorical := estimator.get("is_categorical_")) is not None:
+        order = np.argsort(~categorical, kind="stable")
+        table = side_by_side(_numbered(estimator, table), sparse=False).select(np.argsort(order))
+        for tree, member in zip(trees, members, strict=True):
+            tree.ranges = _categorical_splits(member, estimator["_categorical_counts"])
+    table = table.cast("float32").finite(allow_nan=_takes_nan(estimator, members[0]))
     mean = o.Div(table.through(trees, np.zeros(trees[0].values.shape[1])), float(len(trees)))
     return classified(o, estimator["classes_"], mean, predict_proba=mean) if is_classifier else regressed(o, mean)
 
@@ -54,7 +98,7 @@ def _starting_margins(estimator: Stored, outputs: int) -> np.ndarray:
         return np.ravel(start["constant_"]).astype(np.float64)
     if start.name != "DummyClassifier" or start["strategy"] != "prior":
         raise InputError(f"init={start.name} is not supported.")
-    least = np.finfo(np.float32).eps
+    least = np.finfo(np.float64 if version_of(estimator) >= (1, 8) else np.float32).eps
     prior = np.clip(start["class_prior_"], least, 1 - least)
     if outputs > 1:
         return np.log(prior)
@@ -80,13 +124,12 @@ def _histogram_tree(predictor: Stored, output: int, known: Any) -> Trees:
     missing_left, values = nodes["missing_go_to_left"] != 0, nodes["value"][:, None]
     tree = Trees(left, nodes["right"].astype(np.int64), nodes["feature_idx"], threshold, missing_left, values)
     for i in np.flatnonzero(nodes["is_categorical"] & (left >= 0)) if "is_categorical" in names else ():
-        bits = predictor["raw_left_cat_bitsets"][nodes["bitset_idx"][i]].astype("<u4").view(np.uint8)
-        chosen = np.flatnonzero(np.unpackbits(bits, bitorder="little")).astype(np.float64)
+        chosen = categories_in(predictor["raw_left_cat_bitsets"][nodes["bitset_idx"][i]])
         # An unknown category counts as missing, so list the side that missing values do not take.
         if missing_left[i]:
             chosen = np.setdiff1d(known[nodes["feature_idx"][i]], chosen)
             tree.left[i], tree.right[i], missing_left[i] = tree.right[i], tree.left[i], False
-        tree.ranges[int(i)] = whole_numbers(chosen)
+        tree.ranges[int(i)] = rounded_down(chosen)
     return replace(tree, first_output=output)
 
 
@@ -94,10 +137,8 @@ def histogram_boosting(estimator: Stored, table: Table) -> Prediction:
     o, loss, known = table.writer, estimator["loss"], estimator.get("_bin_mapper", "bin_mapper_").get("bin_thresholds_")
     if not isinstance(loss, str):
         raise InputError("a loss object is not supported.")
-    if preprocessor := estimator.get("_preprocessor"):  # it numbers the categories, and puts them first
-        categorical, encoder = estimator["is_categorical_"], preprocessor["transformers_"][0][1]
-        parts = [ordinal_encoder(encoder, table.select(categorical))]
-        table = side_by_side(parts if categorical.all() else [*parts, table.select(~categorical)], sparse=False)
+    if estimator.get("_preprocessor"):
+        table = side_by_side(_numbered(estimator, table), sparse=False)
     rounds = estimator["_predictors"]
     trees = [_histogram_tree(predictor, k, known) for group in rounds for k, predictor in enumerate(group)]
     margins = table.through(trees, np.ravel(estimator["_baseline_prediction"]).astype(np.float64))
@@ -126,7 +167,7 @@ def isolation_forest(estimator: Stored, table: Table) -> Prediction:
     typical = float(len(trees) * _expected_depth(np.array(estimator["max_samples_"])))
     if not typical:
         raise InputError("it was fitted on one sample.")
-    table = table.cast("float32") if _routes_nan(members[0]) else table.cast("float32").finite()
+    table = table.cast("float32") if version_of(estimator) >= (1, 6) else table.cast("float32").finite()
     depths = table.through(trees, np.zeros(1))
     scores = o.Sub(-float(estimator["offset_"]), o.Exp(o.Mul(depths, float(-np.log(2) / typical))))
     return inliers(o, o.GreaterOrEqual(scores, 0.0), scores)

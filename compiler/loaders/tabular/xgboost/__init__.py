@@ -1,0 +1,1 @@
+"""XGBoost: its file formats, and what each of its versions means by them."""
