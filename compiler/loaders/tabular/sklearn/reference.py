@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from compiler.errors import machine_fault
 from compiler.loaders.onnx_reference import open_converted_reference
 from compiler.loaders.pickles.allowed import PARTS
 from compiler.loaders.pickles.stored import Stored, revive
@@ -67,7 +68,9 @@ def open_reference(
         with warnings.catch_warnings(action="ignore"):
             library = _Library(revive(stored, ESTIMATORS | PARTS), feature_names(stored), prediction)
         library.run(trial)
-    except Exception:  # an estimator of another version may lack anything
+    except Exception as error:  # an estimator of another version may lack anything, even its class or module
+        if machine_fault(error):
+            raise
         return open_converted_reference(graph, f"scikit-learn {saved_by} ({sklearn.__version__} cannot run the file)")
     # Only a known change excuses the library. If it disagrees for another reason, verification must fail.
     if not means_the_same_to(stored, spec, sklearn.__version__):

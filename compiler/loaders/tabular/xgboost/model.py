@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from compiler.blame import raise_if_ours
 from compiler.errors import InputError, first_line
 from compiler.loaders.onnx_writer import Wire
 from compiler.loaders.pickles.allowed import qualified
@@ -134,6 +135,7 @@ class XgboostModel:
                 booster = xgboost.Booster({"nthread": 1}, model_file=bytearray(file.loadable))
                 rounds = booster.num_boosted_rounds()
         except xgboost.core.XGBoostError as error:
+            raise_if_ours(error)
             if file.version[:2] == installed[:2]:
                 raise InputError(f"Framework cannot load the XGBoost model: {first_line(error)}") from error
             return None
