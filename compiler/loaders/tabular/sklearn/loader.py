@@ -50,6 +50,8 @@ class SklearnModelLoader(TabularModelLoader):
         graph = writer.finish([(named[method], wire) for method, wire in prediction.outputs.items()])
 
         details: dict[str, dict[str, Any]] = {spec.name: {"feature_names": features}} if features else {}
+        if (absent := steps.meaning_of_absent(stored)) != "zero":
+            details.setdefault(spec.name, {})["absent"] = absent
         if (classes := prediction.classes) is not None:
             listed = list(map(str, classes)) if are_names(classes) else classes.tolist()
             details |= {output.name: {"classes": listed} for output in graph.graph.output}

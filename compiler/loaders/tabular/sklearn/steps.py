@@ -82,6 +82,22 @@ def feature_names(estimator: Stored) -> list[str]:
     return next((list(map(str, names)) for names in found if names is not None), [])
 
 
+def _only_scales(step: Stored) -> bool:
+    """Such a step keeps both NaN and a sparse matrix's absent entries as they are."""
+    scalers = ("MaxAbsScaler", "RobustScaler", "StandardScaler")
+    return step.name in scalers and not step.get("with_mean", "with_centering")
+
+
+def meaning_of_absent(estimator: Stored) -> str:
+    """An entry that a sparse input leaves out is 0 to scikit-learn and LightGBM, and missing to XGBoost."""
+    found = [step for _, step in walk(estimator)]
+    others = [step for step in found if not step.kind.startswith("xgboost.")]
+    if len(others) == len(found):
+        return "zero"
+    passes_on = all(step.kind in (_PIPELINE, *_SEARCHES) or _only_scales(step) for step in others)
+    return "missing" if passes_on else "ambiguous"
+
+
 def column_count(estimator: Stored) -> int | None:
     for step in _takes_input(estimator):
         if step.kind in boosters.CONVERTERS:
