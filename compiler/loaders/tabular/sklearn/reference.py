@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from compiler.errors import machine_fault
+from compiler.errors import is_machine_fault
 from compiler.loaders.onnx_reference import open_converted_reference
 from compiler.loaders.pickles.allowed import PARTS
 from compiler.loaders.pickles.stored import Stored, revive
@@ -69,7 +69,7 @@ def open_reference(
             library = _Library(revive(stored, ESTIMATORS | PARTS), feature_names(stored), prediction)
         library.run(trial)
     except Exception as error:  # an estimator of another version may lack anything, even its class or module
-        if machine_fault(error):
+        if is_machine_fault(error):
             raise
         return open_converted_reference(graph, f"scikit-learn {saved_by} ({sklearn.__version__} cannot run the file)")
     # Only a known change excuses the library. If it disagrees for another reason, verification must fail.
