@@ -201,3 +201,36 @@ def serving(*arguments, env=None):
             yield Server(child, int(port), log)
         finally:
             child.kill()
+
+
+def head(length, *more):
+    lines = [
+        "POST /models/double/invoke HTTP/1.1",
+        "Host: localhost",
+        f"Content-Type: {JSON}",
+        f"Content-Length: {length}",
+    ]
+    return "\r\n".join([*lines, *more, "", ""]).encode()
+
+
+def reply_on(client):
+    (reply := http.client.HTTPResponse(client)).begin()
+    return reply.status, json.loads(reply.read())
+
+
+async def call(app, method, path, content=None, until=None):
+    """Sends JSON straight to the application. With the event `until`, the body stays unfinished till that is set."""
+
+    async def receive():
+        if pieces:
+            return {"type": "http.request", "body": pieces.pop(), "more_body": bool(until)}
+        await until.wait()
+        return {"type": "http.request"}
+
+    async def send(message):
+        sent.append(message)
+
+    pieces = [content if isinstance(content, bytes) else json.dumps(content).encode()]
+    sent = []
+    await app({"type": "http", "method": method, "path": path, "headers": [], "query_string": b""}, receive, send)
+    return sent[0]["status"], sent[1]["body"].decode()

@@ -1,6 +1,5 @@
 """`neo-compile serve` as a client and an operator meet it."""
 
-import http.client
 import io
 import json
 import shutil
@@ -16,7 +15,6 @@ from commands import neo, python, wait_for
 from servers import (
     CSV,
     HEAVY_BYTES,
-    JSON,
     LIBSVM,
     NPY,
     NPZ,
@@ -24,10 +22,12 @@ from servers import (
     artifact,
     booster,
     forest_rows,
+    head,
     looked_up,
     npy,
     npz,
     place,
+    reply_on,
     serving,
 )
 
@@ -167,16 +167,6 @@ def test_bad_requests_name_their_cause(server, root):
     assert server.load("x", "damaged.tar.gz").is_error(400, "Cannot unpack")
     assert server.invoke("damaged", ROW).is_error(500, "did not load in 4 attempts")
     assert server.invoke("double", ROW).json == [[2, 4, 6, 8]]
-
-
-def head(length, *more):
-    lines = ["POST /models/double/invoke HTTP/1.1", "Host: x", f"Content-Type: {JSON}", f"Content-Length: {length}"]
-    return "\r\n".join([*lines, *more, "", ""]).encode()
-
-
-def reply_on(client):
-    (reply := http.client.HTTPResponse(client)).begin()
-    return reply.status, json.loads(reply.read())
 
 
 def test_bodies_past_the_limit(server):

@@ -1,7 +1,6 @@
 """Loading, unloading, merging and the queue, with the order of events under the test's control."""
 
 import asyncio
-import json
 import os
 import shutil
 import threading
@@ -22,7 +21,7 @@ from compiler.serving.folder import Folder
 from compiler.serving.loading import LazyModel, Memory
 from compiler.serving.merging import MAX_BATCH_BYTES, answer_all
 from compiler.serving.settings import Settings
-from servers import HEAVY_BYTES, artifact, looked_up, metric, place
+from servers import HEAVY_BYTES, artifact, call, looked_up, metric, place
 
 ONES = [np.ones((1, 4), "f4")]
 
@@ -156,18 +155,6 @@ def test_every_load_looks_at_the_files_again(tmp_path):
         current.symlink_to(artifact("double"))
         with pytest.raises(Refusal, match="outside"):
             model.use().__enter__()
-
-
-async def call(app, method, path, content=None):
-    async def receive():
-        return {"type": "http.request", "body": json.dumps(content).encode()}
-
-    async def send(message):
-        sent.append(message)
-
-    sent = []
-    await app({"type": "http", "method": method, "path": path, "headers": [], "query_string": b""}, receive, send)
-    return sent[0]["status"], sent[1]["body"].decode()
 
 
 def test_the_queue_while_a_model_is_slow_to_load(tmp_path):

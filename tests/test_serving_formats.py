@@ -22,9 +22,11 @@ NAN = np.nan
 ROWS = np.float32([[1.5, NAN, -3], [4, 5, 6e-3]])
 
 
-def model(shape=(-1, 3), dtype="float32", inputs="x", outputs="y", **details):
+def model(shape=(-1, 3), dtype="float32", inputs="x", outputs="y", framework="ONNX", **details):
     specs = [{"name": name, "dtype": dtype, "shape": list(shape), **details} for name in inputs]
-    return SimpleNamespace(inputs=specs, outputs=[{"name": name} for name in outputs], axis=RowAxis(None))
+    return SimpleNamespace(
+        inputs=specs, outputs=[{"name": name} for name in outputs], axis=RowAxis(None), framework=framework
+    )
 
 
 NAMED = model(feature_names=["a", "Größe", "c d"])
@@ -135,6 +137,42 @@ def test_a_bad_body_names_its_cause(signature, kind, body, cause):
     with pytest.raises(Refusal) as refusal:
         exchange(body, kind).read(signature)
     assert refusal.value.status == 400 and cause in refusal.value.message
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int64"])
+@pytest.mark.parametrize("number", ["1e999", "-1e999", "9" * 400], ids=range(3))
+@pytest.mark.parametrize(
+    ("kind", "form"),
+    [(CSV, "1,%s,3"), (CSV, "1,%s,true"), (JSON, "[[1,%s,3]]"), (JSON, '{"x":[1,%s,3]}'), (LIBSVM, "0 0:1 1:%s 2:3")],
+)
+def test_a_number_that_overflows_is_not_infinity(kind, form, number, dtype):
+    with pytest.raises(Refusal, match=f"ClientError.*(too large for {dtype}|{dtype}, which cannot hold)"):
+        exchange(form % number, kind).read(model(dtype=dtype))
+
+
+@pytest.mark.parametrize(
+    ("kind", "body"), [(NPY, npy(np.float64([[1, 1e300, 3]]))), (NPZ, npz(x=[[1, 1e300, 3]]))], ids=range(2)
+)
+def test_nor_is_one_in_an_array(kind, body):
+    with pytest.raises(Refusal, match="too large for float32"):
+        exchange(body, kind).read(model())
+
+
+@pytest.mark.parametrize(
+    ("kind", "body"), [(CSV, "inf,-Infinity,1"), (JSON, '[[Infinity,"-Infinity",1]]'), (LIBSVM, "0:inf 1:-inf 2:1")]
+)
+def test_infinity_can_be_spelled_out(kind, body):
+    assert exchange(body, kind).read(model())[0].tolist() == [[np.inf, -np.inf, 1]]
+
+
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+def test_a_csv_of_many_blocks(quoting):
+    rows = np.random.default_rng(0).standard_normal((5000, 3)).astype("f4")
+    writer = csv.writer(text := io.StringIO(), quoting=quoting)
+    writer.writerows([["note", "a", "Größe", "c d"], *(["two\nlines" * quoting, *row] for row in rows.tolist())])
+    np.testing.assert_array_equal(*exchange(text.getvalue(), CSV).read(NAMED), rows, strict=True)
+    with pytest.raises(Refusal, match=f"Line {5000 * (1 + quoting) + 2}, column 3"):
+        exchange(text.getvalue() + "x,1,two,3", CSV).read(NAMED)
 
 
 @pytest.mark.parametrize(("kind", "body"), [(LIBSVM, "0\n" * 400), (NPZ, npz(x=np.zeros((400, 50))))], ids=range(2))

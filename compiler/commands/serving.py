@@ -15,7 +15,7 @@ from compiler.commands.options import PATH, reports_failure, threads_option
 from compiler.errors import missing_extra
 from compiler.quantities import MIB, read_amount, read_duration, read_size
 from compiler.serving import settings
-from compiler.serving.settings import read_condition
+from compiler.serving.settings import host_name, read_condition
 
 _SERVE_EXTRA = ("httptools", "prometheus_client", "starlette", "uvicorn", "uvloop")
 _STREAMED_PAYLOAD_MIB = 100  # SageMaker's largest, for a job that sets no limit
@@ -67,9 +67,23 @@ rows_option = partial(
     metavar="N",
     help="0 takes any free one. [default: 8080]",
 )
+@click.option(
+    "--allow-host",
+    type=host_name,
+    multiple=True,
+    metavar="NAME",
+    help="Admit this name in Host and Origin, as a reverse proxy needs.",
+)
 @idle_option
 @size_option("--memory-budget", help="Unload the least recently used models to stay within this.")
 @size_option("--max-body", default=_payload_limit, help=f"A larger body gets 413. [default: {settings.MAX_BODY_MIB}]")
+@click.option(
+    "--body-timeout",
+    type=read_duration,
+    default=settings.BODY_TIMEOUT_SECONDS,
+    metavar="SECONDS",
+    help=f"A request that stalls for this long gets 408. [default: {settings.BODY_TIMEOUT_SECONDS}]",
+)
 @click.option(
     "--max-queue",
     type=_COUNT,

@@ -18,13 +18,16 @@ from starlette.types import Receive, Scope, Send
 
 from compiler import log
 from compiler.serving import metrics
+from compiler.serving.bodies import TOTAL_BYTES, Allowance, Body
 from compiler.serving.capture.routes import Capture
 from compiler.serving.catalogue import Catalogue, Entry
 from compiler.serving.failures import Refusal, as_refusal, bad_input
 from compiler.serving.folder import Folder
 from compiler.serving.formats.media import Exchange, negotiate
+from compiler.serving.health import Health
+from compiler.serving.hosts import Hosts
 from compiler.serving.loading import LazyModel, Memory
-from compiler.serving.messages import json_reply, page, read_body, read_object, refusal_reply, reply_and_discard
+from compiler.serving.messages import json_reply, page, read_object, refusal_reply, reply_and_discard
 from compiler.serving.queueing import Call, Limits
 from compiler.serving.settings import Settings
 
@@ -39,10 +42,14 @@ _EVENTS = {
 
 
 class App:
-    """Make it inside the event loop that will call it."""
+    """Make it inside the event loop that will call it. Without `hosts`, it admits any Host and Origin."""
 
-    def __init__(self, settings: Settings, model_class: type[LazyModel] = LazyModel) -> None:
-        self.settings, self.metrics = settings, metrics.Metrics()
+    def __init__(
+        self, settings: Settings, model_class: type[LazyModel] = LazyModel, hosts: Hosts | None = None
+    ) -> None:
+        self.settings, self._hosts = settings, hosts
+        self.metrics = metrics.Metrics()
+        self.allowance = Allowance(settings.body_timeout, max(TOTAL_BYTES, 2 * settings.max_body))
         self.capture = Capture(settings.capture) if settings.capture else None
         self.memory = Memory(settings.idle_unload, settings.memory_budget, self._on_event)
         self.catalogue = Catalogue(
@@ -51,6 +58,9 @@ class App:
             Limits(settings.max_queue, settings.max_batch_rows),
             self.metrics,
         )
+        # A multi-model endpoint outlives any one of its models, even while it has only one.
+        several = os.environ.get("SAGEMAKER_MULTI_MODEL", "").lower() == "true"
+        self._health = None if several else Health(self.catalogue, self.memory)
         # A batch transform joins each line of a reply to a line of its input.
         self._line_per_row = os.environ.get("SAGEMAKER_BATCH", "").lower() == "true"
         routes = [
@@ -61,11 +71,19 @@ class App:
             Route("/models/{name:path}", self._model, methods=["GET", "DELETE"]),
             *(self.capture.routes() if self.capture else ()),
         ]
-        handlers: Any = dict.fromkeys((Refusal, HTTPException, ClientDisconnect, Exception), _failed)
+        expected = (Refusal, HTTPException, ClientDisconnect, OSError, MemoryError, RuntimeError)
+        handlers: Any = dict.fromkeys((*expected, Exception), _failed)
         self._other_routes = Starlette(routes=routes, exception_handlers=handlers)
+        self._other_routes.state.allowance = self.allowance
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         """Invocations bypass the router, whose layers would cost more than a small model does."""
+        try:
+            if self._hosts:
+                self._hosts.check(scope)
+        except Refusal as refusal:
+            await reply_and_discard(refusal_reply(refusal), receive, send)
+            return
         path = scope["path"]
         if path == "/invocations":
             await self._invoke(None, scope, receive, send)
@@ -79,8 +97,11 @@ class App:
             self.capture.save(self.settings.capture.file)
 
     async def _invoke(self, name: str | None, scope: Scope, receive: Receive, send: Send) -> None:
-        start, headers, status = time.perf_counter(), dict(scope["headers"]), _CLIENT_LEFT
-        body, entry = None, None
+        start = time.perf_counter()
+        headers = dict(scope["headers"])
+        body = Body(self.allowance)
+        entry: Entry | None = None
+        status = _CLIENT_LEFT
         try:
             if scope["method"] != "POST":
                 raise Refusal(405, "/invocations takes POST.")
@@ -88,24 +109,30 @@ class App:
                 name = os.fsdecode(headers.get(b"x-amzn-sagemaker-target-model", b"")) or None
             entry = self.catalogue.find(name)
             declared = int(headers.get(b"content-length", 0))
-            body = await read_body(receive, declared, self.settings.max_body, " (--max-body)")
+            content = await body.read(receive, declared, self.settings.max_body, " (--max-body)")
             entry = self.catalogue.find(entry.name)  # it may have been deleted while the body arrived
-            exchange = self._exchange(entry, body, headers)
-            call = Call(len(body), exchange.read, exchange.write, asyncio.get_running_loop().create_future())
+            exchange = self._exchange(entry, content, headers)
+            call = Call(len(content), exchange.read, exchange.write, asyncio.get_running_loop().create_future())
             entry.queue.submit(call)
-            if isinstance(reply := await call.reply, Refusal):
-                raise Refusal(reply.status, reply.message)  # a new one, since many requests may share the first
-            status = 200
+            reply = await call.reply
+            status = reply.status if isinstance(reply, Refusal) else 200
+        except ClientDisconnect:
+            return
+        except Exception as error:
+            reply = as_refusal(error).with_traceback(None)  # whose frames would keep the body
+            status = reply.status
+        finally:
+            body.release()
+            self.metrics.count_request(entry.name if entry else "", status, time.perf_counter() - start)
+
+        if not isinstance(reply, Refusal):
             head = [(b"content-type", exchange.reply_kind.encode()), (b"content-length", b"%d" % len(reply))]
             await send({"type": "http.response.start", "status": status, "headers": head})
             await send({"type": "http.response.body", "body": reply})
-        except ClientDisconnect:
-            pass
-        except Refusal as refusal:
-            status, response = refusal.status, _logged(refusal)
-            await (reply_and_discard(response, receive, send) if body is None else response(scope, receive, send))
-        finally:
-            self.metrics.count_request(entry.name if entry else "", status, time.perf_counter() - start)
+        elif body.still_coming:
+            await reply_and_discard(_logged(reply), receive, send)
+        else:
+            await _logged(reply)(scope, receive, send)
 
     def _exchange(self, entry: Entry, body: bytes, headers: Mapping[bytes, bytes]) -> Exchange:
         if headers.get(b"content-encoding", b"identity").lower() != b"identity":
@@ -116,6 +143,8 @@ class App:
         return exchange
 
     async def _ping(self, request: Request) -> Response:
+        if self._health:
+            await self._health.check()
         return Response()
 
     async def _execution_parameters(self, request: Request) -> Response:
@@ -158,6 +187,8 @@ class App:
 
     def _on_event(self, name: str, event: str, why: str) -> None:
         self.metrics.count_event(name, event, why)
+        if self._health:
+            self._health.note(event)
         text, level = _EVENTS[event]
         log.say(text.format(name=name, why=why), level, event, model=name)
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from compiler.serving.failures import Refusal, bad_input
+from compiler.serving.failures import BadArtifact, Refusal, bad_input
 from compiler.serving.folder import Folder, model_name
 from compiler.serving.loading import LazyModel
 from compiler.serving.metrics import Metrics
@@ -25,6 +25,7 @@ Opener = Callable[[str, Callable[[], Path]], LazyModel]
 class Entry:
     name: str
     url: str
+    artifact: Path
     queue: ModelQueue
 
 
@@ -44,6 +45,15 @@ class Catalogue:
 
     def names(self) -> list[str]:
         return sorted({*self.folder.names(), *self.entries} - self._deleted)
+
+    def only_artifact(self) -> Path | None:
+        """That of the one model which is served, or None if there are several or none."""
+        if len(self.entries) > 1:  # listing a large folder takes a while
+            return None
+        names = self.names()
+        if len(names) != 1:
+            return None
+        return self.entries[names[0]].artifact if names[0] in self.entries else self.folder.find(names[0])
 
     def get(self, name: str) -> Entry:
         if name not in self.entries:
@@ -71,8 +81,8 @@ class Catalogue:
         self._adding.add(name)
         try:
             await asyncio.get_running_loop().run_in_executor(self.threads, _load, entry.queue.model)
-        except Refusal as refusal:  # here the client chose the file
-            raise bad_input(refusal.message) if refusal.status == 500 else refusal from None
+        except BadArtifact as refusal:  # here the client chose the file
+            raise bad_input(refusal.message) from None
         finally:
             self._adding.remove(name)
         self._deleted.discard(name)
@@ -92,7 +102,8 @@ class Catalogue:
         if len(self.entries) + len(self._adding) >= MAX_MODELS:
             raise Refusal(507, f"The server has {MAX_MODELS:,} models, which is its limit.")
         model = self._opener(name, partial(self.folder.confined, artifact))
-        return Entry(name, url, ModelQueue(model, self._limits, self.threads, partial(self._metrics.count_run, name)))
+        queue = ModelQueue(model, self._limits, self.threads, partial(self._metrics.count_run, name))
+        return Entry(name, url, artifact, queue)
 
     def _enter(self, entry: Entry) -> Entry:
         self.entries[entry.name] = entry

@@ -2,12 +2,23 @@
 
 from __future__ import annotations
 
-from compiler.runtime.neo_runtime import ModelError
+import errno
+import os
+import re
 
-# The runtime reports every failure as text. These openings are the ones that a caller's data can cause.
-_CALLERS_FAULTS = (
-    *("Input ", "The input", "These input shapes"),
-    *("An index is out of range", "An integer is divided by zero", "The source model refuses"),
+from compiler.runtime.neo_runtime import ArtifactError, ModelError
+
+_SHORTAGES = (errno.ENOMEM, errno.ENOBUFS, errno.EMFILE, errno.ENFILE, errno.ENOSPC, errno.EDQUOT)
+# The runtime, the dynamic loader and Python's threads report their failures only as text.
+_SHORTAGE_TEXT = re.compile(
+    r"^Out of memory|^can't (start new thread|allocate lock)$|\(NEO_MEMORY_LIMIT_MB\)\.$"
+    r"|(failed to map segment from shared object|cannot map zero-fill pages)\.?$|: out of memory \(error 2\)\.$"
+    rf"|: ({'|'.join(map(os.strerror, _SHORTAGES))})\.?$"
+)
+_CALLERS_FAULT = re.compile(
+    r"Input .* (has shape|takes) |The inputs disagree|The input shapes"
+    r"|An index is out of range|An integer is divided by zero|The source model refuses",
+    re.DOTALL,
 )
 
 
@@ -22,16 +33,39 @@ class Refusal(Exception):
         return f"{'ClientError' if self.status < 500 else 'ServerError'}: {self.message}"
 
 
+class BadArtifact(Refusal):
+    """The model's own files are at fault. That is the server's failure, unless a client has just chosen them."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(500, message)
+
+
 def bad_input(message: str) -> Refusal:
     return Refusal(400, message)
 
 
+def is_shortage(error: BaseException | None) -> bool:
+    """Whether the error, or one that caused it, is a lack of memory, descriptors, threads or disk space."""
+    if error is None:
+        return False
+    if isinstance(error, MemoryError) or getattr(error, "errno", None) in _SHORTAGES:
+        return True
+    if isinstance(error, (RuntimeError, OSError)) and _SHORTAGE_TEXT.search(str(error)):
+        return True
+    return is_shortage(error.__cause__)
+
+
 def as_refusal(error: BaseException) -> Refusal:
+    """Only a failure that the caller's data is known to cause is the caller's."""
     text = str(error)
     if isinstance(error, Refusal):
         return error
-    if isinstance(error, MemoryError) or text.startswith("Out of memory"):
-        return Refusal(507, text or "Out of memory.")
+    if is_shortage(error):
+        return Refusal(507, f"Out of memory. {text}".strip() if isinstance(error, MemoryError) else text)
+    if isinstance(error, ArtifactError):
+        return BadArtifact(text)
+    if isinstance(error, ModelError) and _CALLERS_FAULT.match(text):
+        return bad_input(text)
     if isinstance(error, (ModelError, OSError)):
-        return Refusal(400 if text.startswith(_CALLERS_FAULTS) else 500, text)
+        return Refusal(500, text)
     return Refusal(500, f"neo-compile has a fault ({type(error).__name__}: {text[:400]}).")

@@ -28,8 +28,14 @@ def _is_artifact(path: Path) -> bool:
 def _artifacts_in(folder: Path) -> list[Path]:
     try:
         return sorted(path for path in folder.iterdir() if not path.name.startswith(".") and _is_artifact(path))
-    except OSError:
+    except (FileNotFoundError, NotADirectoryError):
         return []
+
+
+def stamp(artifact: Path) -> list[tuple[int, int, int]]:
+    """What changes when any file of the artifact does."""
+    files = [path for path in (artifact, *(artifact / name for name in _LOADED_FILES)) if os.path.isfile(path)]
+    return [(status.st_ino, status.st_size, status.st_ctime_ns) for status in map(os.stat, files)]
 
 
 class Folder:

@@ -22,7 +22,7 @@ import numpy as np
 
 from compiler.row_axis import RowAxis, find_row_axis
 from compiler.runtime.neo_runtime import Model, ModelError, _check_machine, read_metadata
-from compiler.serving.failures import Refusal, as_refusal
+from compiler.serving.failures import BadArtifact, Refusal, as_refusal
 
 LOAD_ATTEMPTS = 4
 FIRST_PAUSE = 0.1  # seconds; each later one is twice as long
@@ -35,6 +35,13 @@ Listener = Callable[[str, str, str], None]  # takes a model's name, "loaded", "l
 def check_runs_here(artifact: Path) -> None:
     """What can be known without loading it."""
     _check_machine(read_metadata(artifact)["Requirements"])
+
+
+def check_loads(artifact: Path, memory: Memory) -> None:
+    """Loads the artifact and lets it go again."""
+    memory.check_fits("The model", _held_bytes(artifact))
+    Model(artifact).close()
+    _trim_heap()
 
 
 def _held_bytes(artifact: Path) -> int:
@@ -73,6 +80,7 @@ class Loaded:
         self.users, self.last_used = 1, time.monotonic()
         self.leaving = ""  # why it is to be unloaded, as soon as it has no users
         self.model: Any = None
+        self.framework = ""
         self.inputs: list[dict[str, Any]] = []
         self.outputs: list[dict[str, Any]] = []
         self.axis: RowAxis | None = None
@@ -84,7 +92,7 @@ class Loaded:
         try:
             outputs: list[np.ndarray] = self.model.run(list(arrays))
         except ModelError as error:
-            if as_refusal(error).status >= 500:
+            if as_refusal(error).status == 500:
                 self.leaving = "failure"  # such as weights that were overwritten, which a new load mends
             raise
         if before:
@@ -108,11 +116,14 @@ class Memory:
         self._keeper = threading.Thread(target=self._keep, name="neo-unloader", daemon=True)
         self._keeper.start()
 
-    def reserve(self, name: str, size: int) -> Loaded:
-        """Waits for room. The result has one user."""
+    def check_fits(self, subject: str, size: int) -> None:
         if self.budget and size > self.budget:
             sizes = f"{size / _MIB:.1f} MiB, over the budget of {self.budget / _MIB:.1f} MiB"
-            raise Refusal(507, f"The model {name!r} needs {sizes} (--memory-budget).")
+            raise Refusal(507, f"{subject} needs {sizes} (--memory-budget).")
+
+    def reserve(self, name: str, size: int) -> Loaded:
+        """Waits for room. The result has one user."""
+        self.check_fits(f"The model {name!r}", size)
         with self._turn, self.changed:
             while self._excess(size, self.loaded) > 0:
                 self._make_room(size, self.loaded)
@@ -217,12 +228,13 @@ class LazyModel:
                 time.sleep(FIRST_PAUSE * 2 ** (attempt - 1) * random.uniform(0.5, 1.5))
             try:
                 return self._load()
-            except (ModelError, OSError, MemoryError, LookupError, TypeError) as error:
-                damaged = isinstance(error, (LookupError, TypeError))
-                failure = Refusal(500, f"Its compiled.meta is damaged ({error!r}).") if damaged else as_refusal(error)
+            except Refusal:
+                raise
+            except Exception as error:
+                failure = as_refusal(error)
                 self._memory.listener(self.name, "load_failed", failure.message)
         message = f"The model {self.name!r} did not load in {LOAD_ATTEMPTS} attempts. {failure.message}"
-        raise Refusal(max(failure.status, 500), message)
+        raise BadArtifact(message) if isinstance(failure, BadArtifact) else Refusal(max(failure.status, 500), message)
 
     def _load(self) -> Loaded:
         artifact = self._locate()
@@ -240,4 +252,5 @@ class LazyModel:
         model = Model(artifact, self._threads)
         loaded.inputs, loaded.outputs = (model.metadata["Model"][kind] for kind in ("Inputs", "Outputs"))
         loaded.axis = find_row_axis(model.metadata)
+        loaded.framework = model.metadata.get("Compilation", {}).get("Framework", "")
         loaded.model = model

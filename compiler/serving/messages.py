@@ -1,4 +1,4 @@
-"""HTTP bodies: reading one within a limit, and the replies that several routes share."""
+"""The requests and replies that several routes share."""
 
 from __future__ import annotations
 
@@ -9,34 +9,27 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Send
 
+from compiler.serving.bodies import Body
 from compiler.serving.failures import Refusal, bad_input
 from compiler.serving.formats import json_values
 
 PAGE_SIZE = 100
 _LINGER_SECONDS = 5
+_REFUSAL_HEADERS = {408: {"connection": "close"}, 429: {"retry-after": "1"}}
 Item = TypeVar("Item")
 
 
-async def read_body(receive: Receive, declared: int, limit: int, advice: str = "") -> bytes:
-    parts: list[bytes] = []
-    size = 0
-    while max(size, declared) <= limit:
-        message = await receive()
-        if message["type"] == "http.disconnect":
-            raise ClientDisconnect
-        parts.append(message.get("body", b""))
-        size += len(parts[-1])
-        if size <= limit and not message.get("more_body"):
-            return b"".join(parts)
-    raise Refusal(413, f"The body is over the limit of {limit:,} bytes{advice}.")
-
-
 async def read_object(request: Request, limit: int) -> dict[str, Any]:
-    content = json_values.parse(await read_body(request.receive, int(request.headers.get("content-length", 0)), limit))
+    body = Body(request.app.state.allowance)
+    try:
+        text = await body.read(request.receive, int(request.headers.get("content-length", 0)), limit)
+    finally:
+        body.release()
+    content = json_values.parse(text)
     if not isinstance(content, dict):
         raise bad_input("The body must be a JSON object.")
     return content
@@ -47,7 +40,7 @@ def json_reply(content: Any, status: int = 200, headers: Mapping[str, str] | Non
 
 
 def refusal_reply(refusal: Refusal) -> Response:
-    return json_reply({"error": str(refusal)}, refusal.status, {"retry-after": "1"} if refusal.status == 429 else None)
+    return json_reply({"error": str(refusal)}, refusal.status, _REFUSAL_HEADERS.get(refusal.status))
 
 
 async def reply_and_discard(reply: Response, receive: Receive, send: Send) -> None:

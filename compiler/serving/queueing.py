@@ -1,29 +1,31 @@
-"""The requests that wait for one model, and the thread that answers them."""
+"""The requests that wait for one model, and the threads that answer them."""
 
 from __future__ import annotations
 
 import asyncio
 import threading
-from collections import deque
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from compiler.serving.bodies import SMALL_BYTES
 from compiler.serving.failures import Refusal, as_refusal
 from compiler.serving.loading import LazyModel, Loaded
 from compiler.serving.merging import Arrays, answer_all
+
+_LANE_BYTES = (SMALL_BYTES, 1 << 20)  # the largest body of each lane but the last
 
 
 @dataclass(frozen=True)
 class Limits:
     requests: int  # that may wait for one model
     batch_rows: int
-    waiting_bytes: int = 1 << 30
 
 
 @dataclass(slots=True)
 class Call:
-    """`read` and `write` run on the model's thread: they need its signature, and large bodies would stall the loop."""
+    """`read` and `write` run on a lane's thread: they need its signature, and large bodies would stall the loop."""
 
     size: int
     read: Callable[[Loaded], Arrays]
@@ -31,49 +33,68 @@ class Call:
     reply: asyncio.Future[bytes | Refusal]
 
 
+@dataclass
+class _Lane:
+    """Calls of like size, which one thread answers. Small bodies thus never wait while a large one is parsed."""
+
+    calls: list[Call] = field(default_factory=list)
+    draining: bool = False
+
+
 class ModelQueue:
-    """Never waits for company: a batch is whatever arrived while the one before it ran."""
+    """Never waits for company: a batch is whatever arrived in its lane while the one before it ran."""
 
     def __init__(self, model: LazyModel, limits: Limits, threads: Executor, count_run: Callable[[int], None]) -> None:
         self.model, self._limits, self._threads, self._count_run = model, limits, threads, count_run
         self._loop = asyncio.get_running_loop()
-        self._calls: deque[Call] = deque()
-        self._lock, self._draining = threading.Lock(), False
+        self._lanes = [_Lane() for _ in range(len(_LANE_BYTES) + 1)]
+        self._lock = threading.Lock()
         self._empty = asyncio.Event()
-        self.waiting = self._waiting_bytes = 0  # these count until a call is answered, and belong to the loop
+        self.waiting = 0  # it counts a call until that is answered, and belongs to the loop
 
     def submit(self, call: Call) -> None:
-        limits = self._limits
-        if self.waiting >= limits.requests or (self.waiting and self._waiting_bytes + call.size > limits.waiting_bytes):
+        if self.waiting >= self._limits.requests:
             raise Refusal(429, f"The queue of {self.model.name!r} is full, with {self.waiting} requests. Try again.")
-        self.waiting, self._waiting_bytes = self.waiting + 1, self._waiting_bytes + call.size
+        lane = self._lanes[bisect_left(_LANE_BYTES, call.size)]
         with self._lock:
-            self._calls.append(call)
-            idle, self._draining = not self._draining, True
+            lane.calls.append(call)
+            idle = not lane.draining
+            lane.draining = True
+        self.waiting += 1
         if idle:  # at the end of this turn of the loop, so that requests that arrived together stay together
-            self._loop.call_soon(self._threads.submit, self._drain)
+            self._loop.call_soon(self._start, lane)
 
     async def emptied(self) -> None:
         while self.waiting:
             self._empty.clear()
             await self._empty.wait()
 
-    def _drain(self) -> None:
+    def _start(self, lane: _Lane) -> None:
+        try:
+            self._threads.submit(self._drain, lane)
+        except (RuntimeError, MemoryError) as error:  # the system has no room for another thread
+            lane.draining = False
+            self._deliver([(call, as_refusal(error)) for call in self._take(lane).values()])
+
+    def _drain(self, lane: _Lane) -> None:
         while True:
             with self._lock:
-                self._draining = bool(self._calls)
-                if not self._draining:
+                lane.draining = bool(lane.calls)
+                if not lane.draining:
                     return
             unanswered: dict[int, Call] = {}
             try:
                 with self.model.use() as model:
-                    unanswered = self._take()
+                    unanswered = self._take(lane)
                     self._answer(model, unanswered)
             except Exception as error:  # all that waited for a load share its failure, so that its retries stay bounded
-                self._send([(call, as_refusal(error)) for call in (unanswered or self._take()).values()])
+                self._send([(call, as_refusal(error)) for call in (unanswered or self._take(lane)).values()])
 
-    def _take(self) -> dict[int, Call]:
-        return {number: self._calls.popleft() for number in range(len(self._calls))}
+    def _take(self, lane: _Lane) -> dict[int, Call]:
+        with self._lock:
+            taken = dict(enumerate(lane.calls))
+            lane.calls.clear()
+        return taken
 
     def _answer(self, model: Loaded, calls: dict[int, Call]) -> None:
         """Takes each call out of `calls` as it is answered."""
@@ -101,7 +122,9 @@ class ModelQueue:
 
     def _deliver(self, replies: Sequence[tuple[Call, bytes | Refusal]]) -> None:
         for call, reply in replies:
-            self.waiting, self._waiting_bytes = self.waiting - 1, self._waiting_bytes - call.size
+            self.waiting -= 1
+            if isinstance(reply, Refusal):  # its traceback would keep the body until the next garbage collection
+                reply = Refusal(reply.status, reply.message)
             if not call.reply.cancelled():
                 call.reply.set_result(reply)
         if not self.waiting:

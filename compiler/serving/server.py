@@ -5,7 +5,12 @@ from __future__ import annotations
 import asyncio
 import logging
 import socket
+import sys
+import tempfile
+from contextlib import suppress
+from functools import partial
 from types import FrameType
+from typing import Any
 
 import uvicorn
 import uvloop
@@ -14,13 +19,17 @@ from compiler import log
 from compiler.errors import InputError
 from compiler.runtime import ModelError
 from compiler.serving.app import App
+from compiler.serving.connections import Connection
 from compiler.serving.folder import Folder
+from compiler.serving.hosts import Hosts, is_loopback
 from compiler.serving.loading import LazyModel, check_runs_here
 from compiler.serving.settings import Settings
 
 DRAIN_SECONDS = 25  # SageMaker and Kubernetes kill 30 s after SIGTERM
 _KEEP_ALIVE_SECONDS = 75  # longer than a load balancer's, which would otherwise send on a closing connection
 _BACKLOG = 2048
+# A small request passes Python's lock many times, and waits this long for each while a large body is parsed.
+_SWITCH_SECONDS = 0.0005
 
 
 class _Server(uvicorn.Server):
@@ -38,13 +47,15 @@ class _ToOurLog(logging.Handler):
 def _check(folder: Folder) -> None:
     if not folder.root.exists():
         raise InputError(f"The artifact or folder {folder.root} does not exist.")
-    if folder.is_one_artifact:
-        try:
+    try:
+        if folder.is_one_artifact:
             check_runs_here(folder.root)
-        except ModelError as error:
-            raise InputError(str(error)) from error
-    elif not folder.names():
-        log.say(f"{folder.root} holds no artifact yet. Put one there, or load one by POST /models.", "warning")
+        elif not folder.names():
+            log.say(f"{folder.root} holds no artifact yet. Put one there, or load one by POST /models.", "warning")
+    except ModelError as error:
+        raise InputError(str(error)) from error
+    except OSError as error:
+        raise InputError(f"Cannot list {folder.root}: {error.strerror}.") from error
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -56,18 +67,37 @@ def _listen(host: str, port: int) -> socket.socket:
         raise InputError(f"Cannot listen on {host} port {port}: {why}.") from error
 
 
+def _drop_clients_that_stop_reading(listener: socket.socket, seconds: float) -> None:
+    """Their replies would stay in memory for ever. Connections inherit the option from the listener."""
+    if sys.platform == "linux":
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(min(seconds * 1000, 2**31 - 1)))
+
+
+def _hosts(settings: Settings, host: str, listener: socket.socket) -> Hosts | None:
+    """A server that faces the network cannot know its own names, unless it is told them."""
+    if settings.allow_host or is_loopback(listener.getsockname()[0]):
+        return Hosts([host.lower(), *settings.allow_host])
+    return None
+
+
 def serve(settings: Settings, host: str, port: int, model_class: type[LazyModel] = LazyModel) -> None:
     """Returns after SIGTERM or Ctrl-C, once the requests that were accepted have their answers."""
     _check(folder := Folder(settings.root))
     for name in ("uvicorn.error", "asyncio"):
         logger = logging.getLogger(name)
         logger.handlers, logger.propagate = [_ToOurLog(logging.WARNING)], False
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    # Python looks for this folder once, and a search without descriptors would report that there is none.
+    with suppress(OSError):
+        tempfile.gettempdir()
 
     async def run(listener: socket.socket) -> None:
-        app = App(settings, model_class)
+        _drop_clients_that_stop_reading(listener, settings.body_timeout)
+        app = App(settings, model_class, _hosts(settings, host, listener))
+        protocol: Any = partial(Connection, patience=settings.body_timeout)
         config = uvicorn.Config(
             app,
-            http="httptools",
+            http=protocol,
             ws="none",
             lifespan="off",
             backlog=_BACKLOG,

@@ -2,13 +2,24 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
 MAX_BODY_MIB = 6  # SageMaker's own default for a payload
 MAX_QUEUE = 1024
 MAX_BATCH_ROWS = 8192
+BODY_TIMEOUT_SECONDS = 30
 CAPTURE_MIB = 256
+_HOST = re.compile(r"(?:https?://)?(?:\[([0-9a-f:.]+)\]|([0-9a-z_.-]+?)\.?)(?::[0-9]*)?/?")
+
+
+def host_name(text: str) -> str:
+    """The name or address in a Host, an Origin or `--allow-host`, without its scheme and port."""
+    found = _HOST.fullmatch(text.strip().lower())
+    if not found:
+        raise ValueError(f"{text!r:.100} is not a host's name, such as models.example.com or [fd00::1]")
+    return found[1] or found[2]
 
 
 def read_condition(text: str) -> tuple[str, str]:
@@ -36,7 +47,9 @@ class Settings:
     idle_unload: float | None = None
     memory_budget: int | None = None
     max_body: int = MAX_BODY_MIB << 20
+    body_timeout: float = BODY_TIMEOUT_SECONDS
     max_queue: int = MAX_QUEUE
     max_batch_rows: int = MAX_BATCH_ROWS
     threads: int | None = None
     capture: CaptureSettings | None = None
+    allow_host: tuple[str, ...] = ()

@@ -19,7 +19,7 @@ from compiler.errors import InputError
 from compiler.serving.capture import files, filters
 from compiler.serving.capture.buffer import MAX_METADATA_BYTES, Buffer, Record
 from compiler.serving.capture.sampling import sample
-from compiler.serving.failures import Refusal, bad_input
+from compiler.serving.failures import Refusal, bad_input, is_shortage
 from compiler.serving.formats.json_values import as_lists
 from compiler.serving.loading import Loaded
 from compiler.serving.merging import Arrays
@@ -146,7 +146,7 @@ class Capture:
         try:
             return json_reply({"records": await asyncio.to_thread(work, self._file)})
         except InputError as error:
-            raise Refusal(500, error.message) from None
+            raise Refusal(507 if is_shortage(error) else 500, error.message) from None
 
     async def _save(self, request: Request) -> Response:
         return await self._on_file(self.save)

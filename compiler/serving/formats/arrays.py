@@ -34,13 +34,6 @@ def only_input(specs: Sequence[Spec], form: str) -> Spec:
     return specs[0]
 
 
-def read_number(text: str, whole: bool) -> float | int:
-    """Raises ValueError. `whole` keeps every digit of an integer, which a float would not."""
-    if "_" in text:  # Python alone reads 1_0 as ten
-        raise ValueError(text)
-    return int(text) if whole and text.strip().lstrip("+-").isdecimal() else float(text)
-
-
 def takes_integers(spec: Spec) -> bool:
     return not spec["dtype"].startswith("float")
 

@@ -2,56 +2,64 @@
 
 from __future__ import annotations
 
-import csv
-import io
 import math
-import re
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
 
 import numpy as np
 
 from compiler.serving.failures import Refusal, bad_input
-from compiler.serving.formats.arrays import Spec, from_numbers, only_input, read_number, takes_integers
+from compiler.serving.formats.arrays import Spec, only_input
+from compiler.serving.formats.csv_lines import Lines, blocks
+from compiler.serving.formats.csv_numbers import Cells, Points, is_number, read_cells
+from compiler.serving.formats.number_text import write_rows
 from compiler.serving.merging import Arrays
 
-_MISSING = ("", "na", "n/a", "#n/a", "#na", "<na>", "null", "none", "\\n")
-_WORDS = dict.fromkeys(_MISSING, math.nan) | {"true": 1, "false": 0}
-_EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}")  # a little over one, or over a thousand
 
-Line = tuple[int, list[str]]
+@dataclass(frozen=True)
+class _Layout:
+    width: int
+    width_source: str  # as a message words it
+    features: list[int] | None = None  # their columns, if there is a header
 
 
 def read(text: str, specs: Sequence[Spec]) -> np.ndarray:
     spec = only_input(specs, "CSV")
-    row_shape, whole = spec["shape"][1:], takes_integers(spec)
+    row_shape = spec["shape"][1:]
     if len(row_shape) > 1 and -1 in row_shape:
         raise bad_input(f"CSV cannot give the free dimensions of input {spec['name']!r}. Send JSON or npy.")
-    lines = _lines(text, separator := _separator(text))
-    columns = _header(lines, spec)
-    start, header = lines.pop(0) if columns else (0, [])
-    if not lines:
+    text = _with_line_feeds(text)
+    separator = _separator(text)
+    rest = blocks(text, separator)
+    opening = list(islice(rest, 2))
+    if not opening:
         raise bad_input("The CSV has no rows.")
-    if not row_shape and not header and len(lines) == 1:  # a vector may lie on one line
-        lines = [(lines[0][0], [cell]) for cell in lines[0][1]]
-    width = len(header) if header else len(lines[0][1]) if -1 in row_shape else math.prod(row_shape)
-    for before, after in pairwise([start, *(number for number, _ in lines)] if width == 1 else ()):
-        if after > before + 1:
-            raise bad_input(
-                f"Line {before + 1} is empty, which in one column may be a missing value. Write nan for it."
-            )
-    rows = []
-    for number, cells in lines:
-        if len(cells) != width:
-            _numbers(number, cells, range(0 if header else len(cells)), whole)  # a title is the likelier fault
-            other = "the header has" if header else "the first has" if -1 in row_shape else "the model takes"
-            raise bad_input(f"Line {number} has {len(cells)} values, but {other} {width}.")
-        if header and not "".join(cells).strip():
-            raise bad_input(f"Line {number} has only separators. Remove it, or write nan for its missing values.")
-        rows.append(_numbers(number, cells, columns or range(width), whole))
-    if separator == ";":
-        _refuse_thousands_points(lines, columns or range(width))
-    return from_numbers(spec, rows).reshape(len(rows), *row_shape)
+    layout = _layout(opening[0].cells_of(0), sum(map(len, opening)) == 1, spec)
+
+    points, parts = Points(), []
+    for lines in _rows(chain(opening, rest), layout, spec):
+        cells = _feature_cells(lines, layout)
+        parts.append(read_cells(cells, spec))
+        if layout.features:
+            _refuse_only_separators(lines, parts[-1])
+        if separator == ";":
+            points.watch(cells)
+    if not parts:
+        raise bad_input("The CSV has no rows.")
+    points.refuse_doubt()
+    rows = np.concatenate(parts)
+    return rows.reshape(len(rows), *row_shape) if row_shape else rows.ravel()
+
+
+def _with_line_feeds(text: str) -> str:
+    if "\0" in text:
+        raise bad_input(
+            "The body has NUL bytes, so it is not CSV. If it is UTF-16, add charset=utf-16 to Content-Type."
+        )
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return text if text.endswith("\n") else text + "\n"
 
 
 def _separator(text: str) -> str:
@@ -59,18 +67,13 @@ def _separator(text: str) -> str:
     return max(";\t,", key=lambda mark: first.count(mark) * (1 if mark == "," else 3))  # 1,5;2,5 has two cells
 
 
-def _lines(text: str, separator: str) -> list[Line]:
-    """Those that are not blank, with their numbers."""
-    if "\0" in text:
-        raise bad_input(
-            "The body has NUL bytes, so it is not CSV. If it is UTF-16, add charset=utf-16 to Content-Type."
-        )
-    raw = list(io.StringIO(text, newline=""))
-    reader = csv.reader(raw, delimiter=separator, skipinitialspace=True, strict=True)
-    try:
-        return [(reader.line_num, cells) for cells in reader if len(cells) > 1 or raw[reader.line_num - 1].strip()]
-    except csv.Error as error:
-        raise bad_input(f"Line {reader.line_num} is not valid CSV: {error}.") from None
+def _layout(first: list[str], is_only_line: bool, spec: Spec) -> _Layout:
+    row_shape = spec["shape"][1:]
+    if features := _header(first, is_only_line, spec):
+        return _Layout(len(first), "the header has", features)
+    if -1 in row_shape or (is_only_line and not row_shape):  # a vector may lie on one line
+        return _Layout(len(first), "the first has")
+    return _Layout(math.prod(row_shape), "the model takes")
 
 
 def _fold(name: str) -> str:
@@ -78,14 +81,13 @@ def _fold(name: str) -> str:
     return " ".join(name.replace("_", " ").split()).casefold()
 
 
-def _header(lines: Sequence[Line], spec: Spec) -> list[int] | None:
+def _header(cells: list[str], is_only_line: bool, spec: Spec) -> list[int] | None:
     """Where each feature is, if the first line names them."""
     features = spec.get("feature_names")
-    if not features or not lines or len(features) != math.prod(spec["shape"][1:]):
+    if not features or len(features) != math.prod(spec["shape"][1:]):
         return None
-    cells = lines[0][1]
-    if all(_cell(cell, False) is not None for cell in cells):
-        if len(lines) > 1 and sorted(cells) == sorted(features):
+    if all(map(is_number, set(cells))):
+        if not is_only_line and sorted(map(str.strip, cells)) == sorted(features):
             raise bad_input("The first line may be a header or a row, since the feature names are numbers. Remove it.")
         return None
     places: dict[str, list[int]] = {}
@@ -93,46 +95,62 @@ def _header(lines: Sequence[Line], spec: Spec) -> list[int] | None:
         places.setdefault(_fold(cell), []).append(place)
     if places.keys().isdisjoint(map(_fold, features)):
         return None
-    columns = []
+    columns: dict[int, str] = {}
     for name in features:
         found = places.get(_fold(name), [])
         if len(found) > 1 or (found and found[0] in columns):  # names that differ only in case or spacing
-            found = [place for place in found if cells[place].strip() == name]
+            found = [place for place in found if cells[place].strip() == name and place not in columns]
         if len(found) != 1:
             raise bad_input(f"The header has {len(found) or 'no'} columns named {name!r}, and the model needs one.")
-        columns += found
-    return columns
+        columns[found[0]] = name
+    return list(columns)
 
 
-def _cell(cell: str, whole: bool) -> float | None:
-    try:
-        return read_number(cell, whole)
-    except ValueError:
-        return _WORDS.get(cell.strip().lower())
+def _rows(all_lines: Iterable[Lines], layout: _Layout, spec: Spec) -> Iterator[Lines]:
+    """The lines below any header, once they are seen to have the layout's width."""
+    last_number = 0
+    for lines in all_lines:
+        if layout.features and not last_number:
+            last_number = lines.numbers[0]
+            lines = lines.only(lines.numbers > last_number)
+            if not len(lines):
+                continue
+        if layout.width == 1:
+            _refuse_gaps(np.append(last_number, lines.numbers))
+        _refuse_other_widths(lines, layout, spec)
+        last_number = lines.numbers[-1]
+        yield lines
 
 
-def _numbers(number: int, cells: Sequence[str], columns: Sequence[int], whole: bool) -> list[float]:
-    row = []
-    for column in columns:
-        if (value := _cell(cell := cells[column], whole)) is None:
-            if "," in cell and _cell(cell.replace(".", "").replace(",", ""), False) is not None:
-                advice = " Write it with a decimal point, and no other separator."
-            else:
-                advice = " The first line must be a row, or a header of the model's feature names." * (number == 1)
-            raise bad_input(f"Line {number}, column {column + 1}: {cell!r:.40} is not a number.{advice}")
-        row.append(value)
-    return row
+def _refuse_gaps(numbers: np.ndarray) -> None:
+    before_gaps = numbers[:-1][np.diff(numbers) > 1]
+    if before_gaps.size:
+        empty = before_gaps[0] + 1
+        raise bad_input(f"Line {empty} is empty, which in one column may be a missing value. Write nan for it.")
 
 
-def _refuse_thousands_points(lines: Sequence[Line], columns: Sequence[int]) -> None:
-    """Spreadsheets that separate by semicolons write 1234 as 1.234. A cell such as 1.5 shows that this one does not."""
-    pointed = [(number, i, cells[i].strip()) for number, cells in lines for i in columns if "." in cells[i]]
-    if pointed and all(_EITHER_WAY.fullmatch(cell) for _, _, cell in pointed):
-        number, column, cell = pointed[0]
-        raise bad_input(
-            f"Line {number}, column {column + 1}: among semicolons, {cell!r} could have a decimal point or a thousands "
-            "separator. Separate the cells with commas, and do not group digits."
-        )
+def _refuse_other_widths(lines: Lines, layout: _Layout, spec: Spec) -> None:
+    wrong = np.flatnonzero(lines.counts != layout.width)
+    if wrong.size:
+        texts, number = lines.cells_of(wrong[0]), lines.numbers[wrong[:1]]
+        if not layout.features:  # a title is the likelier fault
+            read_cells(Cells(texts, number, range(len(texts))), {**spec, "dtype": "float64"})
+        raise bad_input(f"Line {number[0]} has {len(texts)} values, but {layout.width_source} {layout.width}.")
+
+
+def _feature_cells(lines: Lines, layout: _Layout) -> Cells:
+    if not layout.features:
+        return Cells(lines.cells, lines.numbers, range(layout.width))
+    table = np.fromiter(lines.cells, object, len(lines.cells)).reshape(len(lines), layout.width)
+    return Cells(table[:, layout.features].ravel().tolist(), lines.numbers, layout.features)
+
+
+def _refuse_only_separators(lines: Lines, values: np.ndarray) -> None:
+    width = int(lines.counts[0])
+    for row in np.flatnonzero(np.isnan(values).all(axis=1)).tolist():
+        if not "".join(lines.cells[row * width : (row + 1) * width]).strip():
+            number = lines.numbers[row]
+            raise bad_input(f"Line {number} has only separators. Remove it, or write nan for its missing values.")
 
 
 def write(outputs: Arrays, line_per_row: bool) -> bytes:
@@ -140,10 +158,10 @@ def write(outputs: Arrays, line_per_row: bool) -> bytes:
     outputs = [np.atleast_1d(output) for output in outputs]
     if len({len(output) for output in outputs}) > 1:
         raise Refusal(406, "The model's outputs have different numbers of rows, which CSV cannot hold. Accept JSON.")
-    tables = [
-        (y.astype(np.uint8) if y.dtype == bool else y).reshape(len(y), math.prod(y.shape[1:])).tolist() for y in outputs
-    ]
-    lines = [",".join(repr(value) for part in row for value in part) for row in zip(*tables, strict=True)]
+    width = sum(math.prod(output.shape[1:]) for output in outputs)
+    line = ",".join(["%s"] * width)
+    between = "," if len(outputs) == width == 1 else "\n"
     if line_per_row:
-        return "".join(line + "\n" for line in lines).encode()
-    return ("," if len(outputs) == 1 and outputs[0].size == len(lines) else "\n").join(lines).encode()
+        line += "\n"
+        between = ""
+    return write_rows(line, between, outputs, {"True": "1", "False": "0"}).encode()

@@ -4,24 +4,25 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from compiler.serving.failures import Refusal, bad_input
 from compiler.serving.formats.arrays import Spec, by_name, from_numbers, names_of, only_input
+from compiler.serving.formats.number_text import write_rows
 from compiler.serving.merging import Arrays
 
 BARE, NAMED, INSTANCES, INPUTS = "bare", "named", "instances", "inputs"
 _SPELLED = {None: math.nan, "NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 _MAX_RANK = 32
-_encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+_WRITTEN = {"nan": "null", "inf": '"Infinity"', "-inf": '"-Infinity"', "True": "true", "False": "false"}
 
 
-def parse(text: str | bytes) -> Any:
+def parse(text: str | bytes, read_constant: Callable[[str], Any] = float) -> Any:
     try:
-        return json.loads(text)
+        return json.loads(text, parse_constant=read_constant)
     except (ValueError, RecursionError) as error:
         why = "it is nested too deeply" if isinstance(error, RecursionError) else error
         raise bad_input(f"The body is not valid JSON: {why!s:.200}.") from None
@@ -29,7 +30,8 @@ def parse(text: str | bytes) -> Any:
 
 def read(text: str, specs: Sequence[Spec]) -> tuple[str, Arrays]:
     """The request's form, and an array for each input."""
-    form, content = BARE, parse(text)
+    form = BARE
+    content = parse(text, str)  # Infinity stays text, so an infinite float is a number that overflowed
     if isinstance(content, dict):
         wrapped = set(content) != set(names_of(specs))
         form = next((key for key in (INSTANCES, INPUTS) if wrapped and key in content), NAMED)
@@ -69,6 +71,8 @@ def _array(spec: Spec, value: Any) -> np.ndarray:
     if plain.ndim > _MAX_RANK:
         raise _uneven(spec)
     items = plain.ravel().tolist()
+    if math.inf in items or -math.inf in items:
+        raise bad_input(f"Input {spec['name']!r} has a number that is too large for {spec['dtype']}.")
     if not set(map(type, items)) <= {float, int, bool}:
         items = [_number(spec, item) for item in items]
     return from_numbers(spec, items).reshape(plain.shape)
@@ -97,11 +101,27 @@ def as_lists(array: np.ndarray) -> Any:
     return spelled.tolist()
 
 
+def _template(shape: Sequence[int]) -> str:
+    """Nested lists with a %s for each number."""
+    return f"[{','.join([_template(shape[1:])] * shape[0])}]" if shape else "%s"
+
+
+def _text(array: np.ndarray) -> str:
+    rows = write_rows(_template(array.shape[1:]), ",", [np.atleast_1d(array)], _WRITTEN)
+    return f"[{rows}]" if array.ndim else rows
+
+
+def _object(names: Sequence[str], texts: Sequence[str]) -> str:
+    return "{" + ",".join(f"{json.dumps(name)}:{text}" for name, text in zip(names, texts, strict=True)) + "}"
+
+
 def write(form: str, names: Sequence[str], outputs: Arrays) -> bytes:
-    values = [as_lists(output) for output in outputs]
-    reply = values[0] if len(values) == 1 and form != NAMED else dict(zip(names, values, strict=True))
-    if form == INSTANCES and len(values) > 1 and len({y.shape[:1] for y in outputs}) == 1 and outputs[0].ndim:
-        reply = [dict(zip(names, row, strict=True)) for row in zip(*values, strict=True)]
-    return _encode(
-        {"predictions": reply} if form == INSTANCES else {"outputs": reply} if form == INPUTS else reply
-    ).encode()
+    if len(outputs) == 1 and form != NAMED:
+        reply = _text(outputs[0])
+    elif form == INSTANCES and len({y.shape[:1] for y in outputs}) == 1 and outputs[0].ndim:
+        row = _object([name.replace("%", "%%") for name in names], [_template(y.shape[1:]) for y in outputs])
+        reply = f"[{write_rows(row, ',', outputs, _WRITTEN)}]"
+    else:
+        reply = _object(names, list(map(_text, outputs)))
+    wrapper = {INSTANCES: "predictions", INPUTS: "outputs"}.get(form)
+    return (_object([wrapper], [reply]) if wrapper else reply).encode()

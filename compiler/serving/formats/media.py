@@ -81,7 +81,7 @@ class Exchange:
         elif self.kind == CSV:
             values = [csv_rows.read(self._text(), model.inputs)]
         elif self.kind in _LIBSVM:
-            values = [libsvm_rows.read(self._text(), model.inputs, GROWTH * self.max_body)]
+            values = [libsvm_rows.read(self._text(), model.inputs, model.framework, GROWTH * self.max_body)]
         else:
             values = numpy_files.read(self.body, model.inputs, GROWTH * self.max_body)
         arrays = fit_all(model, values)
