@@ -13,7 +13,7 @@ import onnx
 from onnx import helper
 
 from compiler.blame import raise_if_ours
-from compiler.errors import CompileError, InputError, InvalidAttributeError, first_line
+from compiler.errors import CompileError, InputError, InvalidAttributeError, UnsupportedAttributeError, first_line
 from compiler.ir.forest import Forest
 from compiler.own_operators import DOMAIN, uses_own_operators
 from compiler.signature import TensorSpec
@@ -37,19 +37,36 @@ class Wire:
     dtype: str
     shape: tuple[int | None, ...]
     data: np.ndarray | None = field(default=None, compare=False, repr=False)
+    ranked: bool = True  # otherwise even the number of dimensions is unknown, and `shape` is empty
 
     @property
     def rank(self) -> int:
+        if not self.ranked:
+            raise UnsupportedAttributeError("a tensor of unknown rank is not supported.")
         return len(self.shape)
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype.startswith("float")
+
+    def known(self) -> list[Any]:
+        """The elements of a constant."""
+        if self.data is None:
+            raise UnsupportedAttributeError("a setting that is computed at run time is not supported.")
+        return self.data.ravel().tolist()
 
 
 class OnnxWriter:
     """`writer.Conv(x, weights, pads=...)` adds a node. A float takes the type of the last wire; lists are int64."""
 
-    def __init__(self, inputs: Sequence[TensorSpec]) -> None:
+    opset = OPSET
+
+    def __init__(self, inputs: Sequence[TensorSpec], unknown_ranks: bool = False) -> None:
+        """Without `unknown_ranks`, a result whose rank ONNX cannot infer passes for a scalar."""
         self._model = helper.make_model(
-            helper.make_graph([], "model", [], []), opset_imports=[helper.make_opsetid("", OPSET)], ir_version=10
+            helper.make_graph([], "model", [], []), opset_imports=[helper.make_opsetid("", self.opset)], ir_version=10
         )
+        self._unknown_ranks = unknown_ranks
         self._layer, self._count, self._bytes = "", 0, 0
         self.inputs = {}
         for spec in inputs:
@@ -89,24 +106,27 @@ class OnnxWriter:
         return operand if isinstance(operand, Wire) else self.constant(np.asarray(operand))
 
     def _results(self, node: onnx.NodeProto, wires: Sequence[Wire]) -> list[Wire]:
-        types = {x.name: helper.make_tensor_type_proto(element_code(x.dtype), x.shape) for x in wires}
+        types = {
+            x.name: helper.make_tensor_type_proto(element_code(x.dtype), x.shape if x.ranked else None) for x in wires
+        }
         small = [(x.name, x.data) for x in wires if x.data is not None and x.data.size <= _SHAPE_DATA]
         data = {name: onnx.numpy_helper.from_array(array, name) for name, array in small}
         try:
             inferred = onnx.shape_inference.infer_node_outputs(
-                onnx.defs.get_schema(node.op_type, OPSET), node, types, data
+                onnx.defs.get_schema(node.op_type, self.opset), node, types, data
             )
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
             given = " and ".join(f"{x.dtype} {[-1 if n is None else n for n in x.shape]}" for x in wires)
             raise InputError(f"it cannot take {given} ({first_line(error).rpartition('] ')[2]}).") from error
         tensors = [inferred[name].tensor_type for name in node.output]
-        if node.op_type == "TopK" and not tensors[0].HasField("shape"):  # with a computed k, onnx forgets the rank
+        if node.op_type == "TopK" and not tensors[0].HasField("shape") and wires[0].ranked:  # lost with a computed k
             tensors = [helper.make_tensor_type_proto(t.elem_type, [None] * wires[0].rank).tensor_type for t in tensors]
         shapes = [tuple(dim.dim_value if dim.HasField("dim_value") else None for dim in t.shape.dim) for t in tensors]
         if any(math.prod(filter(None, shape)) > MAX_ELEMENTS for shape in shapes):
             raise InputError(f"its result, of shape {list(shapes[0])}, is over the limit of {MAX_ELEMENTS} elements.")
         dtypes = [helper.tensor_dtype_to_np_dtype(tensor.elem_type).name for tensor in tensors]
-        return list(map(Wire, node.output, dtypes, shapes))
+        ranked = [tensor.HasField("shape") or not self._unknown_ranks for tensor in tensors]
+        return [Wire(node.output[i], dtypes[i], shapes[i], ranked=ranked[i]) for i in range(len(tensors))]
 
     def __getattr__(self, kind: str) -> Callable[..., Any]:
         if not kind[0].isupper():
@@ -148,6 +168,37 @@ class OnnxWriter:
         """A number where it is fixed, and otherwise a vector of one element."""
         axis = range(x.rank)[axis]
         return fixed if (fixed := x.shape[axis]) is not None else self.Shape(x, start=axis, end=axis + 1)
+
+    def scalar(self, value: float, dtype: str = "int64") -> Wire:
+        return self.constant(np.array(value, dtype))
+
+    def integers(self, x: Wire) -> Wire:
+        """As int64. A constant stays one."""
+        return self.cast(x, "int64") if x.data is None else self.constant(x.data.astype(np.int64))
+
+    def item(self, x: Wire, i: int) -> Wire:
+        """Element `i` of a tensor of integers, in row-major order, as an int64 scalar."""
+        if x.data is not None:
+            return self.scalar(x.known()[i])
+        return self.cast(self.Gather(self.Reshape(x, [-1]), i), "int64")
+
+    def length(self, x: Wire, axis: int) -> Wire:
+        """An axis's extent, as an int64 scalar."""
+        fixed = x.shape[axis] if x.ranked else None
+        return self.Gather(self.Shape(x), axis) if fixed is None else self.scalar(fixed)
+
+    def count(self, length: Wire) -> Wire:
+        """0, 1, ... up to `length`."""
+        return self.Range(0, length, 1)
+
+    def joined(self, *parts: int | Wire) -> Wire:
+        """Numbers, scalars and vectors of int64, as one vector."""
+        vectors = [[part] if isinstance(part, int) else self.Reshape(part, [-1]) for part in parts]
+        return self.Concat(*vectors, axis=0)
+
+    def leading(self, x: Wire, later_axes: int) -> Wire:
+        """Appends axes of length 1, so that `x` broadcasts over them."""
+        return self.Unsqueeze(x, list(range(-later_axes, 0))) if later_axes else x
 
     def vector(self, extents: Sequence[int | Wire]) -> Any:
         if all(isinstance(extent, int) for extent in extents):

@@ -1,1 +1,1 @@
-"""TensorFlow and Keras, frozen and then converted by tf2onnx."""
+"""TensorFlow and Keras, frozen and then converted by our own operators and some of tf2onnx's."""

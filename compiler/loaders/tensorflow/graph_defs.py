@@ -52,6 +52,49 @@ def with_callees(graph: Any, nodes: Iterable[Any]) -> list[Any]:
     return found
 
 
+def _prefix_names(function: Any, prefix: str) -> None:
+    for item in (*function.signature.input_arg, *function.node_def):
+        item.name = prefix + item.name
+    for node in function.node_def:
+        node.input[:] = [f"^{prefix}{name[1:]}" if name.startswith("^") else prefix + name for name in node.input]
+        node.attr.pop("_class", None)
+    for results in (function.ret, function.control_ret):
+        for key in results:
+            results[key] = prefix + results[key]
+
+
+def separate_functions(graph: Any) -> None:
+    """Gives each call a function of its own, whose names occur nowhere else. Functions that nothing calls are dropped.
+
+    tf2onnx joins functions by their tensors' names, and changes each one as it does so.
+    """
+    library = type(graph.library)()
+    library.CopyFrom(graph.library)
+    originals = {function.signature.name: function for function in library.function}
+    graph.library.Clear()
+
+    def separated(name: str) -> str:
+        if name not in originals:
+            return name
+        function = graph.library.function.add()
+        function.CopyFrom(originals[name])
+        number = len(graph.library.function)
+        function.signature.name = f"{name}_{number}"
+        _prefix_names(function, f"call{number}_")
+        separate_calls(function.node_def)
+        return function.signature.name
+
+    def separate_calls(nodes: Iterable[Any]) -> None:
+        for node in nodes:
+            node.op = separated(node.op)
+            for attribute in node.attr.values():
+                for callee in (attribute.func, *attribute.list.func):
+                    if callee.name:
+                        callee.name = separated(callee.name)
+
+    separate_calls(graph.node)
+
+
 def reaching_outside(nodes: Iterable[Any], checkpoints_too: bool = True) -> str:
     """Words for the operators that run Python or touch files; empty if there are none."""
     kinds = {

@@ -67,7 +67,7 @@ class KerasModelLoader(AbstractModelLoader):
         from compiler.loaders.tensorflow.startup import tf
         from compiler.loaders.tensorflow.to_onnx import cut_out, declared_spec, freeze, tf_shape, to_onnx
 
-        with self._loading(path):
+        with self._loading(path, parsing=False):
             keras, model = self._load(path, file)
             slots = dict(zip(_input_names(model), model.inputs, strict=True))
             declared = with_shared_batch({name: declared_spec(name, t.dtype, t.shape) for name, t in slots.items()})

@@ -96,6 +96,7 @@ class TensorflowModelLoader(AbstractModelLoader):
         path = self._graph_file()
         with self._loading(path):
             message = _parse(path)
+        with self._loading(path, parsing=False):
             if hasattr(message, "meta_graphs"):
                 files = [file for file in self._files if file.is_relative_to(path.parent)]
                 frozen, declared, config, run = self._saved_model(message, path)

@@ -1,24 +1,23 @@
-"""Converts a frozen TensorFlow graph, by tf2onnx."""
+"""Converts a frozen TensorFlow graph to ONNX."""
 
 from __future__ import annotations
 
 import logging
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import onnx
 from onnx import helper
 
-from compiler.errors import InputError, first_line, unsupported_operators
+from compiler.blame import raise_if_ours
+from compiler.errors import CompileError, InputError, first_line
 from compiler.input_config import PartialSpec
 from compiler.loaders.onnx_writer import element_code
-from compiler.loaders.tensorflow.graph_defs import feeding, node_name, tensor_name, with_callees
+from compiler.loaders.tensorflow.graph_defs import feeding, node_name, separate_functions, tensor_name
 from compiler.loaders.tensorflow.startup import tf
 from compiler.signature import DTYPES, TensorSpec
-
-OPSET = 18
 
 
 @dataclass(frozen=True)
@@ -51,6 +50,12 @@ def freeze(function: Any, inputs: Sequence[str], outputs: Sequence[str]) -> Froz
     return Frozen(frozen.graph.as_graph_def(), *ends)
 
 
+def _keep_control_flow(graph: Any) -> None:
+    """TensorFlow's optimiser would lower If and While to Switch and Merge, of which fewer forms can be converted."""
+    for node in chain(graph.node, *(function.node_def for function in graph.library.function)):
+        node.attr.pop("_lower_using_switch_merge", None)
+
+
 def cut_out(frozen: Frozen, specs: Sequence[TensorSpec]) -> Frozen:
     """Only what the outputs need, fed by placeholders of the chosen shapes."""
     graph, inputs = tf.compat.v1.GraphDef(library=frozen.graph.library, versions=frozen.graph.versions), {}
@@ -70,6 +75,7 @@ def cut_out(frozen: Frozen, specs: Sequence[TensorSpec]) -> Frozen:
             copy.device = ""
             for stale in ("_output_shapes", "_class"):
                 copy.attr.pop(stale, None)
+    _keep_control_flow(graph)
     outputs = {name: fed.get(tensor_name(tensor), tensor_name(tensor)) for name, tensor in frozen.outputs.items()}
     return Frozen(graph, inputs, outputs)
 
@@ -79,26 +85,6 @@ def _all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
         yield node
         for attribute in node.attribute:
             yield from _all_nodes(attribute.g)
-
-
-def _write_out_erfc(graph: Any) -> None:
-    """GELU uses it, and tf2onnx does not know it."""
-    for node in [node for node in graph.node if node.op == "Erfc"]:
-        erf = graph.node.add(name=f"{node.name}/neo_erf", op="Erf", input=node.input, attr={"T": node.attr["T"]})
-        one = graph.node.add(name=f"{node.name}/neo_one", op="Const", attr={"dtype": node.attr["T"]})
-        one.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(1, node.attr["T"].type))
-        node.op, node.input[:] = "Sub", [one.name, erf.name]
-
-
-def _check_converted(model: onnx.ModelProto, source: Any) -> None:
-    """tf2onnx leaves what it cannot convert as it was."""
-    originals = {node.name: node.op for node in with_callees(source, source.node)}
-    left = defaultdict(list)
-    for node in _all_nodes(model.graph):
-        if node.domain or not onnx.defs.has(node.op_type):
-            left[originals.get(node.name, node.op_type)].append(node.name)
-    if left:
-        raise unsupported_operators(left)
 
 
 def _rename_ends(model: onnx.ModelProto, frozen: Frozen, specs: Sequence[TensorSpec]) -> None:
@@ -127,21 +113,23 @@ def _rename_ends(model: onnx.ModelProto, frozen: Frozen, specs: Sequence[TensorS
 
 def to_onnx(frozen: Frozen, specs: Sequence[TensorSpec], title: str) -> onnx.ModelProto:
     """`frozen` comes from `cut_out`."""
-    from tf2onnx import convert, tf_loader
+    from tf2onnx import tf_loader
+
+    from compiler.loaders.tensorflow.conversion import convert
 
     logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
     inputs, outputs = list(frozen.inputs.values()), list(dict.fromkeys(frozen.outputs.values()))
     try:
         with tf.Graph().as_default():
             graph = tf_loader.tf_optimize(inputs, outputs, frozen.graph)
-        _write_out_erfc(graph)
-        # Its optimisers mostly move transposes, which cost us nothing.
-        ends = {"input_names": inputs, "output_names": outputs}
-        model, _ = convert._convert_common(graph, continue_on_error=True, opset=OPSET, optimizers={}, **ends)
+        separate_functions(graph)
+        model = convert(graph, inputs, outputs)
+    except CompileError:
+        raise
     except Exception as error:  # TensorFlow and tf2onnx raise every kind
+        raise_if_ours(error)
         raise InputError(
             f"TVM cannot convert the {title} model. Check its input shapes: {first_line(error)}"
         ) from error
-    _check_converted(model, graph)
     _rename_ends(model, frozen, specs)
     return model

@@ -13,7 +13,7 @@ from flatbuffers import flexbuffers  # type: ignore[import-untyped]
 from compiler.errors import UnsupportedAttributeError, unsupported_operators
 from compiler.loaders.onnx_writer import OnnxWriter, Wire
 from compiler.loaders.tflite import detection
-from compiler.loaders.tflite.operators import ACTIVATIONS, CONVERTERS
+from compiler.loaders.tflite.operators import ACTIVATIONS, CONVERTERS, INT16_CONVERTERS
 from compiler.signature import DTYPES, TensorSpec
 
 _OPERATOR_NAMES = {number: name for name, number in vars(schema.BuiltinOperator).items() if name.isupper()}
@@ -95,25 +95,25 @@ class TFLiteGraph:
         zero = zero.reshape(along) if zero.size > 1 else zero[0]
         return np.asarray((data - zero) * scale.reshape(along), np.float32)
 
-    def _read(self, w: OnnxWriter, number: int) -> Wire | None:
+    def _read(self, w: OnnxWriter, number: int, as_stored: bool) -> Wire | None:
         if number < 0:
             return None
         if number not in self.wires:
             self.wires[number] = w.constant(self._constant(self.tensors[number]))
         wire, quantisation = self.wires[number], quantisation_of(self.tensors[number])
-        if quantisation is None or wire.data is not None:
+        if quantisation is None or wire.data is not None or as_stored:
             return wire
         return w.DequantizeLinear(wire, quantisation[0][0], quantisation[1].astype(wire.dtype)[0])
 
-    def _write(self, w: OnnxWriter, number: int, wire: Wire) -> None:
+    def _write(self, w: OnnxWriter, number: int, wire: Wire, as_stored: bool) -> None:
         tensor = self.tensors[number]
-        if quantisation := quantisation_of(tensor):
+        if (quantisation := quantisation_of(tensor)) and not as_stored:
             wire = w.QuantizeLinear(wire, quantisation[0][0], quantisation[1].astype(dtype_of(tensor))[0])
         wire, declared = w.cast(wire, dtype_of(tensor)), shape_of(tensor, free=True)
         # After a reshape to a computed shape, only the file knows the dimensions.
-        if wire.rank == len(declared):
+        if wire.ranked and wire.rank == len(declared):
             declared = tuple(own if own is not None else other for own, other in zip(wire.shape, declared, strict=True))
-        self.wires[number] = Wire(wire.name, wire.dtype, declared) if None in wire.shape or not wire.rank else wire
+        self.wires[number] = Wire(wire.name, wire.dtype, declared) if None in wire.shape or not wire.ranked else wire
 
     def cleaned(self, outputs: list[np.ndarray]) -> list[np.ndarray]:
         """LiteRT's outputs, without what it leaves undefined."""
@@ -124,17 +124,24 @@ class TFLiteGraph:
                 detection.clear_unused_rows(_options(operator), tables, given[operator.outputs[3]])
         return outputs
 
+    def _convert_operator(self, w: OnnxWriter, kind: str, operator: Any) -> None:
+        options = _options(operator)
+        as_stored = kind == "CAST"  # which ignores its tensors' scales
+        fused = 0 if "LSTM" in kind else getattr(options, "fusedActivationFunction", 0)
+        if fused not in ACTIVATIONS:
+            raise UnsupportedAttributeError("only the forms of relu are supported as a fused activation.")
+        converter = CONVERTERS[kind]
+        if dtype_of(self.tensors[operator.outputs[0]]) == "int16":
+            converter = INT16_CONVERTERS.get(kind, converter)
+        results = converter(w, options, *(self._read(w, int(number), as_stored) for number in operator.inputs))
+        for number, wire in zip(operator.outputs, results if isinstance(results, list) else [results], strict=True):
+            self._write(w, int(number), ACTIVATIONS[fused](w, wire), as_stored)
+
     def convert(self, inputs: list[TensorSpec]) -> onnx.ModelProto:
-        w = OnnxWriter(inputs)
+        w = OnnxWriter(inputs, unknown_ranks=True)
         self.wires = dict(zip(self.inputs, w.inputs.values(), strict=True))
         for kind, operator in zip(self.kinds, self.operators, strict=True):
             with w.layer(self._layer(operator), kind):
-                options, operands = _options(operator), [self._read(w, int(n)) for n in operator.inputs]
-                results = CONVERTERS[kind](w, options, *operands)
-                fused = 0 if "LSTM" in kind else getattr(options, "fusedActivationFunction", 0)
-                for number, wire in zip(
-                    operator.outputs, results if isinstance(results, list) else [results], strict=True
-                ):
-                    self._write(w, int(number), ACTIVATIONS[fused](w, wire))
+                self._convert_operator(w, kind, operator)
         outputs = [(self.tensors[number], self.wires.get(number)) for number in self.outputs]
         return w.finish([(name_of(tensor), wire or w.constant(self._constant(tensor))) for tensor, wire in outputs])
