@@ -15,14 +15,18 @@ from compiler.input_config import PartialSpec, resolve_inputs, with_shared_batch
 from compiler.loaders.base import AbstractModelLoader
 from compiler.loaders.source import Reference, SourceModel
 from compiler.loaders.tflite.graph import TFLiteGraph, dtype_of, name_of, quantisation_of, shape_of
+from compiler.loaders.tflite.hybrid import hybrid_weights, with_float_weights
 
 Run = Callable[[Mapping[str, np.ndarray]], list[np.ndarray]]
 
 
-def _runner(model: TFLiteGraph, kernels: Any) -> Run:
+def _runner(model: TFLiteGraph, kernels: Any, content: bytes | None = None) -> Run:
+    """`content` is a changed copy of the model's file."""
+    content = content or model.content
+
     @cache
     def interpreter(shapes: tuple[tuple[int, ...], ...]) -> Any:
-        opened = Interpreter(model_content=model.content, num_threads=1, experimental_op_resolver_type=kernels)
+        opened = Interpreter(model_content=content, num_threads=1, experimental_op_resolver_type=kernels)
         for slot, shape in zip(opened.get_input_details(), shapes, strict=True):
             if tuple(slot["shape"]) != shape:
                 opened.resize_tensor_input(slot["index"], shape)
@@ -50,10 +54,9 @@ def _nudged(run: Run, seed: int, inputs: Mapping[str, np.ndarray]) -> list[np.nd
 
 
 def _open_reference(model: TFLiteGraph, quantised: bool) -> Reference:
-    name, usual = (
-        f"LiteRT {version('ai-edge-litert')}",
-        _runner(model, OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES),
-    )
+    name = f"LiteRT {version('ai-edge-litert')}"
+    plain = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+    usual = _runner(model, plain)
     if not quantised:
         return Reference(name, usual)
     variants: list[Run] = [
@@ -61,6 +64,8 @@ def _open_reference(model: TFLiteGraph, quantised: bool) -> Reference:
         _runner(model, OpResolverType.BUILTIN),
         *(partial(_nudged, usual, seed) for seed in range(4)),
     ]
+    if weights := hybrid_weights(model):
+        variants.append(_runner(model, plain, with_float_weights(model.content, weights)))
     return Reference(f"{name}'s reference kernels", _runner(model, OpResolverType.BUILTIN_REF), variants)
 
 
