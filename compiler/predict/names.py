@@ -6,12 +6,14 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
 
 from compiler.errors import InputError
 
 _NAMES_SHOWN = 12
 
 
+@lru_cache(maxsize=1 << 17)  # each of a wide table's names is folded many times
 def fold(name: str) -> str:
     """LightGBM writes a space in a feature's name as _, and numpy starts a header with #."""
     return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFKC", name).strip().removeprefix("# ")).casefold()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +18,8 @@ from compiler.predict.numbers import MISSING, first_true, to_numbers
 from compiler.predict.tables import RowError, TableReader, read_rows
 from compiler.predict.tensors import Ragged, is_list, row_of, unnest
 from compiler.signature import show_shape
+
+_FEW_ROWS = 1024
 
 
 @contextmanager
@@ -89,16 +92,38 @@ class Source:
                 yield lists
 
     def _pack(self, batch: pa.RecordBatch, feed: Feed) -> pa.Array:
-        width, decimal = feed.input.width or len(feed.columns), self.table.decimal or "."
-        dense, problems = np.zeros((width, len(batch)), feed.input.dtype), []
-        for i, name in enumerate(feed.columns):
+        columns = batch.select(feed.columns).columns
+        dense = np.zeros((feed.input.width or len(columns), len(batch)), feed.input.dtype)
+        together = self._all_at_once(columns, dense.dtype) if len(batch) < _FEW_ROWS else None
+        dense[: len(columns)] = self._one_by_one(feed, columns) if together is None else together
+        return pa.FixedSizeListArray.from_arrays(dense.T.ravel(), len(dense))
+
+    def _numbers(self, cells: pa.Array, dtype: np.dtype[Any]) -> np.ndarray:
+        return to_numbers(cells, dtype, self.table.decimal or ".", self.decimal_stated)
+
+    def _all_at_once(self, columns: Sequence[pa.Array], dtype: np.dtype[Any]) -> np.ndarray | None:
+        """A wide table's batches are short, so a call for each column would cost more than its cells do.
+
+        None where a cell is at fault, and for integers, which one column's 1e3 would send through float64.
+        """
+        types = {column.type for column in columns}
+        if dtype.kind != "f" or len(types) > 1 or pa.types.is_dictionary(types.pop()):
+            return None
+        try:
+            return self._numbers(pa.concat_arrays(columns), dtype).reshape(len(columns), -1)
+        except RowError:
+            return None
+
+    def _one_by_one(self, feed: Feed, columns: Sequence[pa.Array]) -> list[np.ndarray]:
+        numbers, problems = [], []
+        for name, column in zip(feed.columns, columns, strict=True):
             try:
-                dense[i] = to_numbers(batch[name], dense.dtype, decimal, self.decimal_stated)
+                numbers.append(self._numbers(column, feed.input.dtype))
             except RowError as error:
                 problems.append(RowError(error.row, f"column {name!r} {error.problem}"))
         if problems:
             raise min(problems, key=lambda error: error.row)
-        return pa.FixedSizeListArray.from_arrays(dense.T.ravel(), width)
+        return numbers
 
     def _lists(self, cells: pa.Array, target: Input) -> pa.Array:
         cells = cells if is_list(cells.type) else _split_lists(cells)

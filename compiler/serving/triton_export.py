@@ -36,7 +36,7 @@ def _quoted(text: str) -> str:
 
 
 def _batches(inputs: Sequence[Spec], outputs: Sequence[Spec]) -> bool:
-    """Whether Triton may gather requests. The model finds out for itself whether it may merge them."""
+    """Whether Triton may gather requests. The model merges them only if its rows are proved independent."""
     if not inputs or any(len(spec["shape"]) < 2 for spec in inputs) or not all(spec["shape"] for spec in outputs):
         return False  # beside the batch's dimension, Triton wants another in every input
     return len({dimensions(spec)[0] for spec in (*inputs, *outputs)}) == 1
