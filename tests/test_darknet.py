@@ -61,9 +61,10 @@ def test_windows_with_random_settings(tmp_path, case):
         ("stride", "stride=2", "stride=2\nstride=1\nUnused='text'"),
         ("relu", "=relu", "=ReLU ; Darknet falls back to relu"),
         ("yolo", "5,3", "5,3,"),
+        ("leaky", "channels=4", 'CHANNELS="4"'),
     ],
 )
-def test_what_darknet_reads_as_it_looks(tmp_path, case, old, new):
+def test_untidy_lines_that_have_one_meaning(tmp_path, case, old, new):
     assert_as_recorded(convert_files(tmp_path, "darknet", changed(case, old, new), CONFIG), case)
 
 

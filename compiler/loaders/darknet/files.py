@@ -105,6 +105,9 @@ def read_cfg(path: Path) -> list[Section]:
             raise InputError(f"{failure}: line {number} is not a [section], a key=value or a comment: {raw!r:.60}")
     if len(sections) < 2 or sections[0].kind not in ("net", "network"):
         raise InputError(f"{failure}: it must have a [net] section, and then layers.")
+    if sections[0].misleading.keys() & {"channels", "height", "width"}:  # Darknet cannot load this file at all
+        for section in sections:
+            section.misleading.clear()
     return sections
 
 
