@@ -7,6 +7,7 @@ TRITON ?= $(VENV)/triton
 
 .PHONY: demo test lint lint-deploy test-image test-watch test-browser test-long test-operators test-windows
 .PHONY: test-targets test-conformance test-random test-scale test-exports test-install test-triton benchmark
+.PHONY: test-sweeps test-sweep-pytorch test-sweep-tensorflow test-sweep-tflite
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/demo.py build/demo
@@ -54,6 +55,11 @@ test-conformance: $(VENV)/.dev
 
 test-random: $(VENV)/.dev
 	$(BIN)/python tests/random_graphs.py
+
+test-sweeps: test-sweep-pytorch test-sweep-tensorflow test-sweep-tflite
+
+test-sweep-pytorch test-sweep-tensorflow test-sweep-tflite: test-sweep-%: $(VENV)/.dev
+	PYTHONPATH=tests $(BIN)/python -m sweeps.$*_operators
 
 test-scale: $(VENV)/.base
 	$(BIN)/python benchmarks/scale.py

@@ -16,6 +16,7 @@ from compiler.defaults import DEFAULT_TIMEOUT
 from compiler.errors import CompileError, caught
 from compiler.job import CompileResult, Job, Listener, Outcome
 from compiler.locations import PathLike, local
+from compiler.replacement import replacement_notes
 from compiler.scratch import private_folder
 from compiler.stopping import Deadline
 from compiler.supervisor import Worker
@@ -65,9 +66,9 @@ def _publish(job: Job, outcome: Outcome) -> Outcome:
         return outcome
     result, deadline = outcome.result, Deadline(job.limits.seconds, outcome.seconds)
     try:
-        notes = [*result.notes, *gates.enforce(job.gates, result)]
+        notes = [*result.notes, *gates.enforce(job.gates, result), *replacement_notes(job, result, deadline)]
         with local(result.artifact).open("rb") as archive:
-            storage.publish(archive, job.artifact, job.kms_key, deadline)
+            storage.publish(archive, job.artifact, job.kms_key, deadline, job.shared_folder)
     except Exception as cause:
         return replace(outcome, error=caught(cause))
     result = replace(result, artifact=job.artifact, notes=notes, seconds=deadline.spent)

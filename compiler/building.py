@@ -83,7 +83,7 @@ class _Builder:
         finally:
             if job.dump_ir:
                 _copy_dumps(work / "dumps", job.dump_ir)
-            if self.worker.unconfined and job.trust_model:
+            if self.worker.unconfined and (job.trust_model or job.shared_folder):
                 say(f"This kernel lets the model's code {' and '.join(self.worker.unconfined)}.", "warning")
 
 

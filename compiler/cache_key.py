@@ -20,7 +20,7 @@ from compiler.stopping import Deadline
 from compiler.targets import Target, host_cpu, runs_here
 
 _BY_CONTENT = ("model", "sample_inputs")
-_NOT_IN_ARTIFACT = ("output_dir", "dump_ir", "limits", "gates", "report", "cache", "kms_key")
+_NOT_IN_ARTIFACT = ("output_dir", "dump_ir", "limits", "gates", "report", "cache", "kms_key", "shared_folder")
 
 
 def _digest(path: Path) -> str:

@@ -14,7 +14,7 @@ from compiler.job import CompileResult, Job, Outcome
 from compiler.log import printable
 from compiler.quantities import show_size
 from compiler.signature import TensorSpec, show_shape
-from compiler.terminal import show_target, show_verification
+from compiler.terminal import show_target, verification_rows
 from compiler.version import VERSION
 
 MAX_BARS = 30
@@ -77,9 +77,8 @@ def _sections(job: Job, result: CompileResult, benchmark: Mapping[str, Any] | No
         "Framework": metadata["Compilation"]["Framework"],
         "Target": show_target(metadata),
         "Precision": metadata["Compilation"]["Precision"].replace("model", "the model's own"),
-        "Verification": show_verification(metadata["Verification"]),
     }
-    yield _table("facts", facts.items())
+    yield _table("facts", [*facts.items(), *verification_rows(metadata["Verification"])])
     if gates := readings(job.gates, result):
         yield _element("h2", "Gates")
         yield _element("ul", *(_element("li", gate, kind="failed" if gate.fails else "") for gate in gates))

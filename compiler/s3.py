@@ -97,6 +97,15 @@ def _connected(uri: S3Uri, verb: str, deadline: Deadline) -> Iterator[Any]:
         raise InputError(f"Cannot {verb} {uri}: {' '.join(str(error).split()):.400}") from error
 
 
+@contextmanager
+def reading(uri: S3Uri, deadline: Deadline) -> Iterator[BinaryIO]:
+    """The object as a stream, of which only what is read is transferred."""
+    with _connected(uri, "read", deadline) as client:
+        response = client.get_object(Bucket=uri.bucket, Key=uri.key)
+        with closing(response["Body"]) as body:
+            yield body
+
+
 def download(uri: S3Uri, path: Path, deadline: Deadline) -> None:
     with _connected(uri, "read", deadline) as client:
         for attempt in range(1, ATTEMPTS + 1):  # boto3 tries a request again, but not a body that breaks off

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import json
-import os
 import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,18 +16,13 @@ from compiler.atomic import LEFTOVERS, write_atomically
 from compiler.errors import InputError, caught, is_full
 from compiler.handover import COMPILATION_COMPLETE, COMPILATION_FAILED, COMPILATION_START, POLL_SECONDS
 from compiler.job import Job
-from compiler.literals import MAX_CHARACTERS, LiteralError, decode, read_literal
 from compiler.scratch import folder_lock
+from compiler.sidecar_settings import SETTINGS, read_settings
 from compiler.stopping import Stop, stop_on_signals
 
 MARKER_VERSION = 1
 SETTLE_SECONDS = 2.0  # a file that has not changed for this long is taken to be whole
-SETTINGS = {
-    "FRAMEWORK": "framework",
-    "INPUT_SHAPE": "input_shape",
-    "TARGET_DEVICE": "target",
-    "COMPILER_OPTIONS": "compiler_options",
-}
+_MAX_MARKER_BYTES = 64 << 20
 
 
 def _is_final(result: Mapping[str, Any]) -> bool:
@@ -51,33 +46,10 @@ def _changes(look: Callable[[], object], before: object, deadline: float) -> boo
     return True
 
 
-def _read_settings(marker: Path) -> dict[str, Any]:
-    """The environment's, overridden by the marker's. A marker that is not a JSON object is only a signal."""
-    try:
-        with marker.open("rb") as file:
-            text = decode(file.read(4 * MAX_CHARACTERS)).strip()
-    except OSError:
-        text = ""
-    try:
-        given = read_literal(text) if text.startswith("{") else {}
-    except LiteralError as error:
-        raise InputError(f"Cannot load the job in {COMPILATION_START}: {error}.") from error
-    overrides = {str(key).upper(): value for key, value in given.items()} if isinstance(given, Mapping) else {}
-    for key in overrides.keys() - SETTINGS:
-        log.say(f"Ignoring {key!r} in {COMPILATION_START}; its keys are {', '.join(SETTINGS)}.", "warning")
-    merged = {key: overrides.get(key, os.environ.get(key)) for key in SETTINGS}
-    return {key: value for key, value in merged.items() if value is not None and str(value).strip()}
-
-
-def _describe_archive(archive: Path) -> dict[str, str]:
-    try:
-        with archive.open("rb") as file:
-            return {
-                "Archive": archive.name,
-                "ArchiveDigest": f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}",
-            }
-    except OSError as error:
-        raise InputError(f"Cannot read {archive}: {error.strerror}.") from error
+def _describe_archive(archive: Path, folder: Path) -> dict[str, str]:
+    with handover.open_archive(archive, folder) as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    return {"Archive": archive.name, "ArchiveDigest": f"sha256:{digest}"}
 
 
 class Sidecar:
@@ -162,10 +134,11 @@ class Sidecar:
         before, began = self._state(), time.monotonic()
         self.start_stamp, self.request = _stamp(self.start), {}
         try:
-            settings = self.request["Options"] = _read_settings(self.start)
+            settings = self.request["Options"] = read_settings(self.folder)
             self.request["TrustModel"] = self.fixed_options["trust_model"]
             archive = handover.only_archive(self.folder)
-            self.request |= _describe_archive(archive)
+            self.request |= _describe_archive(archive, self.folder)
+            handover.require_inside(self.output, self.folder)
             result = self._earlier_result() or self._compile(archive, settings)
             # The marker must not vouch for an archive other than the one that was compiled.
             return None if self._state() != before and archive.exists() and self.start.exists() else result
@@ -181,8 +154,9 @@ class Sidecar:
 
     def _earlier_result(self) -> dict[str, Any] | None:
         for path in self.results:
-            with suppress(OSError, ValueError, LookupError, TypeError):  # then it is not a marker of ours
-                result = json.loads(path.read_bytes())
+            with suppress(InputError, OSError, ValueError, LookupError, TypeError):  # then it is not a marker of ours
+                with handover.open_shared(path, self.folder) as file:
+                    result = json.loads(file.read(_MAX_MARKER_BYTES))
                 same = all(result[key] == value for key, value in self.request.items())
                 whole = (
                     result["ExitStatus"]
@@ -196,13 +170,15 @@ class Sidecar:
 
     def _compile(self, archive: Path, settings: dict[str, Any]) -> dict[str, Any]:
         self._remove_results()
-        for leftover in (*self.folder.glob(LEFTOVERS), *self.output.glob(LEFTOVERS)):
-            leftover.unlink(missing_ok=True)
+        for place in filter(Path.is_dir, (self.folder, self.output)):
+            with handover.pinned(place, self.folder) as folder:
+                for leftover in folder.glob(LEFTOVERS):
+                    leftover.unlink(missing_ok=True)
         options = {SETTINGS[key]: value for key, value in settings.items()}
         job = Job.create(archive, output_dir=self.output, **self.fixed_options, **options)
         log.say(f"Compiling {archive.name} for {job.target.name}", event="started")
         with terminal.stages() as listener:
-            result = api.run_job(job, listener)
+            result = api.run_job(replace(job, shared_folder=self.folder), listener)
         terminal.show_summary(result)
         if not log.as_json:  # a container's log has both streams in it
             print(result.artifact, flush=True)
@@ -222,7 +198,7 @@ class Sidecar:
         except OSError as error:
             if is_full(error):  # an empty file needs no room, and saves the producer from waiting for ever
                 self._remove_results()
-                self.results[1].touch()
+                self.results[1].touch(exist_ok=False)
             raise
         return int(result["ExitStatus"])
 

@@ -5,14 +5,17 @@ from __future__ import annotations
 import importlib
 import os
 import shutil
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
+from compiler import handover
+from compiler.archive import MAX_UNPACKED_BYTES
 from compiler.atomic import write_atomically
 from compiler.errors import InputError
 from compiler.job import Job
-from compiler.locations import Location, S3Uri
+from compiler.locations import Location, S3Uri, local
 from compiler.stopping import Deadline
 
 
@@ -52,26 +55,43 @@ def _fetch(place: Location, folder: Path, deadline: Deadline) -> Path:
     return path
 
 
+def _copy_shared(archive: Path, shared: Path, folder: Path, deadline: Deadline) -> Path:
+    """The worker gets a copy, since the producer could change what the archive's name leads to."""
+    folder.mkdir()
+    with handover.open_archive(archive, shared) as source, (folder / archive.name).open("wb") as copy:
+        while copy.tell() <= MAX_UNPACKED_BYTES and (block := source.read(1 << 20)):
+            deadline.check("reading the model")
+            copy.write(block)
+    return folder / archive.name
+
+
 def fetch_inputs(job: Job, folder: Path, deadline: Deadline) -> Job:
     """The same job, on local files."""
-    model = _fetch(job.model, folder / "download", deadline)
+    if job.shared_folder:
+        model = _copy_shared(local(job.model), job.shared_folder, folder / "download", deadline)
+    else:
+        model = _fetch(job.model, folder / "download", deadline)
     samples = job.sample_inputs and _fetch(job.sample_inputs, folder / "samples", deadline)
     return replace(job, model=model, sample_inputs=samples)
 
 
-def write_file(content: BinaryIO, path: Path) -> None:
+def write_file(content: BinaryIO, path: Path, shared: Path | None = None) -> None:
+    """With `shared`, the file must lie within that folder."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with write_atomically(path) as file:
+        parent = handover.pinned(path.parent, shared) if shared else nullcontext(path.parent)
+        with parent as folder, write_atomically(folder / path.name) as file:
             shutil.copyfileobj(content, file, 1 << 20)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}.") from error
 
 
-def publish(content: BinaryIO, place: Location, kms_key: str | None, deadline: Deadline) -> None:
+def publish(
+    content: BinaryIO, place: Location, kms_key: str | None, deadline: Deadline, shared: Path | None = None
+) -> None:
     if isinstance(place, S3Uri):
         from compiler import s3
 
         s3.upload(content, place, kms_key, deadline)
     else:
-        write_file(content, place)
+        write_file(content, place, shared)

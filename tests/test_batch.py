@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import junitparser
@@ -211,3 +212,15 @@ def test_a_cluster_with_no_shared_disk_that_loses_a_worker(dask, tmp_path, monke
     monkeypatch.setattr(cluster, "CONNECT_SECONDS", 0.2)
     with pytest.raises(InputError, match="Cannot reach a Dask scheduler"), cluster.connect(address):
         pass
+
+
+def test_a_gate_that_was_not_applied_is_skipped_in_junit(compiled, tmp_path):
+    entries = [{"model": "a", "max_latency": 1e6}] * 2 + [{"model": "a", "max_size": "1GB"}]
+    untimed = replace(compiled, latency_ms=None)
+    outcomes = [Outcome(result=result) for result in (replace(compiled, latency_ms=1.0), untimed, untimed)]
+    items = [Item("a", "host", job) for job in jobs_in(tmp_path, entries)]
+    report = junitparser.JUnitXml.fromstring(Results("jobs", list(zip(items, outcomes, strict=True))).junit())
+    (suite,) = report
+    assert (suite.tests, suite.skipped, suite.failures) == (3, 1, 0)
+    assert [case.is_skipped for case in suite] == [False, True, False]
+    assert "--max-latency was not applied" in list(suite)[1].result[0].message

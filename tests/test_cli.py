@@ -2,6 +2,7 @@ import json
 import os
 import pty
 import shlex
+import shutil
 import subprocess
 import tarfile
 import zipfile
@@ -212,3 +213,19 @@ def test_public_surface():
     assert len(loaders.__all__) == 11
     public = ["close", "input_names", "output_names", "run", "threads"]
     assert [name for name in dir(Model) if not name.startswith("_")] == public
+
+
+def test_the_summary_says_what_was_replaced(cached, compiled, tmp_path):
+    artifact = tmp_path / "model-host.tar.gz"
+    shutil.copy(compiled.artifact, artifact)
+    assert f"{artifact} replaced the artifact of another model" in neo("compile", cached, "-o", tmp_path).stderr
+    assert not compile_model(cached, tmp_path).notes  # its own
+    for other in (b"", b"notes", artifact.read_bytes()[:200], cached.read_bytes()):
+        artifact.write_bytes(other)
+        assert not compile_model(cached, tmp_path).notes
+
+
+def test_the_summary_says_that_handlers_were_not_compiled(tiny_bytes, tmp_path):
+    archive = pack(tmp_path / "model.tar.gz", {"model.onnx": tiny_bytes, "code/inference.py": b"raise SystemExit"})
+    done = neo("compile", archive, "-o", tmp_path, "--no-verify")
+    assert done.returncode == 0 and "code/inference.py was not compiled" in done.stderr

@@ -247,3 +247,10 @@ def test_addresses_and_platforms():
     for host in ("my.bucket.s3.eu-west-1.amazonaws.com", "s3-us-west-2.amazonaws.com/my.bucket"):
         job = Job.create(**Request(json.dumps(request(f"https://{host}/a%20b.tgz", TargetPlatform=platform))).options())
         assert (job.model, job.artifact) == ("s3://my.bucket/a b.tgz", "s3://b/out/a b-LINUX_ARM64_MALI.tar.gz")
+
+
+def test_replacing_another_models_artifact_is_noted(bucket, compiled):
+    bucket.upload_file(str(compiled.artifact), "out/my model+1-host.tar.gz")
+    (note,) = compile_model(bucket.model, bucket.out).notes
+    assert "replaced the artifact of another model" in note
+    assert not compile_model(bucket.model, bucket.out).notes

@@ -1,12 +1,21 @@
+import io
 import json
 import os
 import signal
 import time
+from dataclasses import replace
 
+import onnx
 import psutil
 import pytest
 
 from commands import pack, wait_for
+from compiler import api, handover, storage
+from compiler.errors import InputError
+from compiler.job import Job
+from compiler.loaders import load_model
+from compiler.sidecar_settings import read_settings
+from graphs import tiny
 
 
 def test_a_job_then_restarts(shared):
@@ -92,3 +101,82 @@ def test_sigterm_before_any_job(shared):
     shared.said("Waiting")
     process.terminate()
     assert process.wait() == 143 and shared.result()[1]["CompilationJobStatus"] == "STOPPED"
+
+
+def test_a_producer_cannot_make_it_read_or_write_outside(shared, tmp_path):
+    """One sidecar meets each trick in turn, and then still compiles."""
+    (outside := tmp_path / "outside").mkdir()
+    secret, whole = outside / "secret", shared.archive.read_bytes()
+    secret.write_text('{"hush": "hush"}')
+    (outside / "model.tar.gz").write_bytes(whole)
+    (outside / ".neo-1.partial").touch()
+    (shared.folder / "link").symlink_to(secret)
+    (shared.folder / "onward").write_text(f"\ufeff \ufeff@{secret}")
+    os.mkfifo(shared.folder / "pipe")
+    shared.launch("--watch", "--debug")
+
+    def answer(link=None, **settings):
+        staged = shared.folder / "staged"
+        staged.symlink_to(link) if link else staged.write_text(json.dumps(settings))
+        staged.rename(shared.marker)
+        wait_for(lambda: not os.path.lexists(shared.marker))
+        return shared.result()[1].get("FailureReason")
+
+    assert "outside the shared folder" in answer(link=secret)
+    for name in (secret, outside / "absent", "../outside/secret", "link"):
+        assert "outside the shared folder" in answer(INPUT_SHAPE=f"@{name}")
+    assert "outside the shared folder" in answer(compiler_options=f"\ufeff @{secret}")
+    assert "names another file" in answer(INPUT_SHAPE="@onward")
+    assert "not a plain file" in answer(INPUT_SHAPE="@pipe")
+
+    shared.archive.unlink()
+    shared.archive.symlink_to(outside / "model.tar.gz")
+    assert "outside the shared folder" in answer() and "ArchiveDigest" not in shared.result()[1]
+
+    shared.archive.unlink()
+    (shared.folder / "stored").write_bytes(whole)
+    shared.archive.symlink_to("stored")
+    (shared.folder / "output").symlink_to(outside)
+    assert "outside the shared folder" in answer()
+
+    (shared.folder / "output").unlink()
+    (shared.folder / "shape.json").write_text('{"x": [1, 4]}')
+    assert answer(INPUT_SHAPE="@shape.json", SAMPLE_INPUTS=str(secret)) is None
+    assert shared.factor() == 2 and shared.result()[1]["Inputs"][0]["shape"] == [1, 4]
+    assert "hush" not in shared.log.read_text()
+    assert sorted(os.listdir(outside)) == [".neo-1.partial", "model.tar.gz", "secret"]
+
+
+def test_the_operators_own_file_may_lie_anywhere(shared, tmp_path, monkeypatch):
+    shared.marker.touch()
+    monkeypatch.setenv("INPUT_SHAPE", given := f"@{tmp_path / 'shape.json'}")
+    assert read_settings(shared.folder)["INPUT_SHAPE"] == given
+    (shared.folder / "shape.json").symlink_to(tmp_path / "shape.json")
+    monkeypatch.setenv("INPUT_SHAPE", f"@{shared.folder / 'shape.json'}")
+    with pytest.raises(InputError, match="outside the shared folder"):
+        read_settings(shared.folder)
+
+
+def test_a_link_that_appears_after_the_check_is_still_refused(shared, tmp_path, monkeypatch):
+    monkeypatch.setattr(handover, "require_inside", lambda *_: None)
+    (tmp_path / "secret").touch()
+    (shared.folder / "late.tar.gz").symlink_to(tmp_path / "secret")
+    (shared.folder / "output").symlink_to(shared.temp)
+    job = replace(Job.create(shared.folder / "late.tar.gz"), shared_folder=shared.folder)
+    with pytest.raises(InputError, match="outside the shared folder"):
+        api.run_job(job)
+    with pytest.raises(InputError, match="outside the shared folder"):
+        storage.write_file(io.BytesIO(), shared.folder / "output/artifact", shared.folder)
+    assert not os.listdir(shared.temp)
+
+
+@pytest.mark.parametrize("location", ["../secret", "/secret"])
+@pytest.mark.parametrize("sparse", [False, True])
+def test_external_data_stays_in_the_models_folder(tmp_path, location, sparse):
+    model = tiny()
+    tensor = model.graph.sparse_initializer.add().values if sparse else model.graph.initializer[0]
+    tensor.data_location = onnx.TensorProto.EXTERNAL
+    tensor.external_data.add(key="location", value=location)
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    with pytest.raises(InputError, match="outside the model's folder"):
+        load_model(tmp_path / "model.onnx")

@@ -10,7 +10,8 @@ from typing import Any
 from xml.etree import ElementTree
 
 from compiler.batch.jobs_file import Item
-from compiler.job import Outcome
+from compiler.gates import readings
+from compiler.job import Job, Outcome
 from compiler.log import printable
 from compiler.quantities import show_size
 
@@ -40,6 +41,13 @@ def _row(item: Item, outcome: Outcome) -> list[str]:
     else:
         status, last = "cached" if outcome.unwrap().cached else "compiled", str(outcome.unwrap().artifact)
     return [item.model, item.target, status, *measures, f"{outcome.seconds:.1f} s", last]
+
+
+def _unapplied_gates(item: Item, outcome: Outcome) -> str:
+    """Why a job that completed cannot be said to have passed its gates. Empty if it did."""
+    if outcome.error or not isinstance(item.job, Job):
+        return ""
+    return " ".join(str(gate) for gate in readings(item.job.gates, outcome.unwrap()) if gate.value is None)
 
 
 def _markdown_text(text: str) -> str:
@@ -78,13 +86,17 @@ class Results:
         return "\n".join(["", f"### neo-compile: {self.headline}", "", *lines, "", ""])
 
     def junit(self) -> bytes:
-        """A fault of ours or of the surroundings is an error; any other is a failure."""
+        """A fault of ours or of the surroundings is an error; any other is a failure.
+
+        A job that completed with a gate that could not be applied is skipped.
+        """
         errors = self.statuses.count(1)
         totals = {"tests": len(self.jobs), "failures": len(self.statuses) - errors, "errors": errors}
+        totals["skipped"] = sum(bool(_unapplied_gates(*job)) for job in self.jobs)
         seconds = sum(outcome.seconds for _, outcome in self.jobs)
         counts = {key: str(count) for key, count in totals.items()} | {"time": f"{seconds:.3f}"}
         root = ElementTree.Element("testsuites", counts, name="neo-compile")
-        suite = ElementTree.SubElement(root, "testsuite", counts, name=printable(self.name), skipped="0")
+        suite = ElementTree.SubElement(root, "testsuite", counts, name=printable(self.name))
         for item, outcome in self.jobs:
             names = {"classname": printable(item.model), "name": printable(f"{item.model} for {item.target or '?'}")}
             case = ElementTree.SubElement(suite, "testcase", names, time=f"{outcome.seconds:.3f}")
@@ -93,6 +105,8 @@ class Results:
                 kind = "error" if error.exit_status == 1 else "failure"
                 ElementTree.SubElement(case, kind, about).text = printable(error.full_reason)
             else:
+                if unapplied := _unapplied_gates(item, outcome):
+                    ElementTree.SubElement(case, "skipped", message=unapplied)
                 ElementTree.SubElement(case, "system-out").text = printable(str(outcome.unwrap().artifact))
         ElementTree.indent(root)
         return bytes(ElementTree.tostring(root, "utf-8", xml_declaration=True)) + b"\n"

@@ -28,7 +28,7 @@ from compiler.commands.options import (
     timeout_option,
     trust_option,
 )
-from compiler.defaults import DOWNLOAD_DIR, PRECISIONS
+from compiler.defaults import DEFAULT_MAX_ERROR, DOWNLOAD_DIR, PRECISIONS
 from compiler.quantities import read_amount, read_duration, read_size
 from compiler.stopping import STOP_SIGNALS
 
@@ -48,7 +48,12 @@ from compiler.stopping import STOP_SIGNALS
 @trust_option
 @timeout_option
 @memory_option
-@click.option("--max-error", type=read_amount, metavar="ERROR", help="Fail if the verified error is larger.")
+@click.option(
+    "--max-error",
+    type=read_amount,
+    metavar="ERROR",
+    help=f"Fail if the verified error is larger. With --precision, the default is {DEFAULT_MAX_ERROR}.",
+)
 @click.option("--max-size", type=read_size, metavar="SIZE", help="Fail if the artifact is larger, such as 25MB.")
 @click.option("--max-latency", type=read_duration, metavar="MS", help="Fail if it runs here, and takes longer.")
 @click.option("--report", type=PLACE, metavar="FILE.html", help="Write a page on the job, with time per layer.")

@@ -15,6 +15,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto
 
+from compiler.blame import raise_if_ours
 from compiler.ir import sizes
 from compiler.ir.sizes import Size
 from compiler.onnx_session import open_session
@@ -128,8 +129,9 @@ def _evaluate(
     try:
         session = open_session(onnx.helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString())
         outputs = session.run(None, feeds)
-    except Exception:  # ONNX Runtime's errors share no base class; the converter will say what is wrong
-        return None
+    except Exception as error:  # ONNX Runtime's errors share no base class
+        raise_if_ours(error)
+        return None  # the converter will say what is wrong
     return outputs if all(isinstance(array, np.ndarray) and array.dtype != object for array in outputs) else None
 
 

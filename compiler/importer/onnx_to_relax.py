@@ -15,6 +15,7 @@ import onnx.inliner
 import tvm
 from tvm import relax
 
+from compiler.blame import raise_if_ours
 from compiler.errors import CompileError, InputError, first_line, unsupported_operators
 from compiler.importer.constants import shareable
 from compiler.importer.converters import CONVERTERS
@@ -107,6 +108,7 @@ class _Importer:
         except CompileError as error:
             self.failure = self.failure or error
         except Exception as error:  # TVM's converters raise every kind, for models that they cannot take
+            raise_if_ours(error)
             failure = InputError(f"TVM cannot convert {node}: {first_line(error)}")
             self.failure = self.failure or _chained(failure, error)
         return None

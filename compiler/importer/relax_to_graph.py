@@ -9,6 +9,7 @@ import numpy as np
 import tvm
 from tvm import relax
 
+from compiler.blame import raise_if_ours
 from compiler.errors import InputError, unsupported_operators
 from compiler.importer import markers
 from compiler.importer.blocks import BlockReader
@@ -69,6 +70,7 @@ class _Reader:
         try:
             result = builder.normalize(legalise(builder, call))
         except Exception as error:  # TOPI raises every kind
+            raise_if_ours(error)
             raise NotLiftableError from error
         if result.same_as(call):
             raise NotLiftableError

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -15,6 +16,8 @@ from compiler.input_config import InputConfig, read_config
 from compiler.job import PathLike
 from compiler.loaders.detect import list_names, looks_like, other_framework_hint
 from compiler.loaders.source import LoadSettings, SourceModel
+
+_HANDLERS = "inference.py"
 
 
 class AbstractModelLoader(ABC):
@@ -76,7 +79,23 @@ class AbstractModelLoader(ABC):
             raise InputError(f"The model holds {what}. If you trust its author, pass --trust-model.")
 
 
+def _handler_notes(files: Iterable[Path]) -> list[str]:
+    """SageMaker's containers run this script around the model, so its answers may not be the model's own."""
+    found = [path for path in files if path.name == _HANDLERS]
+    scripts = {f"code/{_HANDLERS}" if path.parent.name == "code" else _HANDLERS for path in found}
+    advice = "The artifact holds only the model, so its callers must do what that script does to inputs and outputs."
+    return [f"{script} was not compiled. {advice}" for script in sorted(scripts)]
+
+
+def _with_notes(source: SourceModel, notes: list[str]) -> SourceModel:
+    """They hold for whichever conversion is used."""
+    other = source.alternative
+    alternative = None if other is None else lambda: _with_notes(other(), notes)
+    return replace(source, notes=[*source.notes, *notes], alternative=alternative)
+
+
 def read_source(loader: AbstractModelLoader, settings: LoadSettings) -> SourceModel:
     """For the pipeline, which imports as a stage of its own."""
     loader._settings = settings
-    return loader._read()
+    source = loader._read()
+    return _with_notes(source, _handler_notes(loader._files))

@@ -28,9 +28,12 @@ def _folder(given: PathLike | None) -> Path:
 def find_archive(output_directory: PathLike | None = None, sidecar: bool = True) -> str:
     """The path of the one archive in the folder. With `sidecar`, waits for the start marker first."""
     folder = _folder(output_directory)
-    if sidecar:
-        handover.wait_for_start(folder)
-    return str(handover.only_archive(folder))
+    if not sidecar:
+        return str(handover.only_archive(folder))
+    handover.wait_for_start(folder)
+    archive = handover.only_archive(folder)
+    handover.require_inside(archive, folder)
+    return str(archive)
 
 
 def extract_model_artifacts(

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+from compiler.blame import raise_if_ours
 from compiler.errors import InputError, first_line
 from compiler.loaders.source import Reference
 from compiler.onnx_session import folder_if_needed, open_session
@@ -41,9 +42,8 @@ def open_onnx_reference(model: onnx.ModelProto, folder: Path) -> Reference:
             if any(sign in str(error) for sign in _BEYOND_RUNTIME):
                 return _stand_in(model, folder)
             raise
-    except MemoryError:
-        raise
     except Exception as error:  # ONNX Runtime's errors share no base class
+        raise_if_ours(error)
         raise InputError(f"Framework cannot load the model. ONNX Runtime says: {first_line(error)}") from error
     return Reference(f"ONNX Runtime {version('onnxruntime')}", lambda inputs: session.run(None, dict(inputs)))
 
