@@ -14,18 +14,18 @@ _BATCH_NORM_NOTE = (
 )
 
 
-def _nodes(block: Any) -> Iterator[Any]:
+def all_nodes(block: Any) -> Iterator[Any]:
     for node in block.nodes():
         yield node
         for inner in node.blocks():
-            yield from _nodes(inner)
+            yield from all_nodes(inner)
 
 
 def move_to_cpu(module: Any) -> None:
     """`map_location` moves the weights, but a graph that was traced on a GPU also names the device."""
     for part in module.modules():
         for name in part._c._method_names():
-            for node in _nodes(part._c._get_method(name).graph):
+            for node in all_nodes(part._c._get_method(name).graph):
                 if node.kind() == "prim::Constant" and node.output().type().kind() == "DeviceObjType":
                     node.s_("value", "cpu")
 
@@ -33,7 +33,7 @@ def move_to_cpu(module: Any) -> None:
 def training_notes(module: Any) -> list[str]:
     """`eval()` cannot undo training mode in a traced graph, where it is a constant."""
     graph, notes = module.inlined_graph, []
-    for node in _nodes(graph):
+    for node in all_nodes(graph):
         if node.kind() in _DROPOUTS and node.inputsAt(2).toIValue() is True and node.inputsAt(1).toIValue():
             raise InputError(
                 "The model was traced in training mode, so its dropout makes every result random. "

@@ -13,6 +13,7 @@ import torch
 from torch.onnx._internal.exporter import _core
 
 from compiler.errors import InputError, UnsupportedOperatorError, first_line
+from compiler.loaders.pytorch.data_reads import refuse_traced_reads, refuse_unseen_reads
 from compiler.loaders.pytorch.decompositions import DECOMPOSITIONS
 from compiler.loaders.pytorch.program_exporter import registry
 from compiler.loaders.pytorch.script_exporter import our_conversions
@@ -113,32 +114,18 @@ def from_program(program: Any, inputs: Sequence[TensorSpec], outputs: Sequence[s
     return _with_names(exported.model_proto, inputs, outputs)
 
 
-def _refuse_values_read_from_data(graph: Any) -> None:
-    """Tracing wraps sizes in tensors and reads them back, which is harmless. Reading the inputs' values is not."""
-    from_data: set[Any] = set()
-    for node in graph.nodes:
-        if node.op == "placeholder" or from_data.intersection(node.all_input_nodes):
-            from_data.add(node)
-            tags = getattr(node.target, "tags", ())
-            sized = torch.Tag.dynamic_output_shape in tags and node.target != torch.ops.aten.index.Tensor
-            if sized or torch.Tag.data_dependent_output in tags:
-                raise InputError(
-                    "TVM cannot convert the PyTorch model: it branches on, or takes a size from, the values of its "
-                    f"data ({node.target}). Rewrite that part with torch.where, or compile the two sides apart."
-                )
-
-
 def retrace(module: Any, examples: Sequence[Any]) -> Any:
     """Records one run's operators as an exported program. A branch on data raises; it is never baked in."""
     from torch.fx.experimental.proxy_tensor import make_fx
 
+    refuse_unseen_reads(module)
     with torch.no_grad(), torch.jit.optimized_execution(False), torch.backends.mkldnn.flags(enabled=False):
         traced = make_fx(
             lambda *args: tuple(flat_outputs(module(*args)).values()),
             DECOMPOSITIONS,
             _error_on_data_dependent_ops=False,
         )(*examples)
-        _refuse_values_read_from_data(traced.graph)
+        refuse_traced_reads(traced.graph)
         traced.graph.eliminate_dead_code()
         traced.recompile()
         return torch.export.export(traced, tuple(examples))
