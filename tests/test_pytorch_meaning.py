@@ -10,29 +10,13 @@ from torch import nn
 from torch.nn import functional
 
 from compiler.errors import InputError
-from graphs import compile_file
+from pytorch_files import FORMS, compile_module
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-FORMS = ["trace", "script", "export"]
 
 
-def compiled(module, inputs, form, folder, free=(0,), **options):
-    """The axes in `free` are free in every input."""
-    path = folder / "model.pt"
-    if form == "export":
-        axes = [dict.fromkeys(free, torch.export.Dim.AUTO) for _ in inputs]
-        with path.open("wb") as file:
-            torch.export.save(torch.export.export(module.eval(), inputs, dynamic_shapes=axes), file)
-        return compile_file(path, **options)[0]
-    (torch.jit.trace(module.eval(), inputs, strict=False) if form == "trace" else torch.jit.script(module)).save(path)
-    config = {
-        f"input{i}": {
-            "shape": [-1 if axis in free else n for axis, n in enumerate(x.shape)],
-            "dtype": x.numpy().dtype.name,
-        }
-        for i, x in enumerate(inputs)
-    }
-    return compile_file(path, input_shape=config, **options)[0]
+def compiled(*arguments, **options):
+    return compile_module(*arguments, **options)[0]
 
 
 def assert_exact(model, module, *inputs, atol=1e-37):

@@ -53,8 +53,13 @@ CASES = {
 }
 _ALWAYS_COMPILE = bool(os.environ.get("NEO_SWEEP_COMPILED"))
 _EXACT_KINDS = ("zeros", "ties")  # nudging these would excuse the very faults that they look for
+_UNSUPPORTED = "operators that are not supported"
 _SPARE = np.zeros(1, np.float32)
 _SECONDS, _BYTES = 600, 10 << 30  # a hard integer may be a count or a size
+
+
+class _BrokenFileError(Exception):
+    """PyTorch cannot run the file that it saved."""
 
 
 def _inputs(samples, kind):
@@ -114,9 +119,9 @@ def _faults(samples, source, run):
         feeds = dict(zip((spec.name for spec in source.inputs), _inputs(samples, kind), strict=True))
         try:
             expected = reference(feeds)
-        except Exception:  # a saved graph may refuse what the operator took
+        except Exception as error:  # a saved graph may refuse what the operator took
             if kind == "sample":
-                raise
+                raise _BrokenFileError(first_line(error)) from error
             continue
         try:
             outputs = run(feeds)
@@ -158,11 +163,15 @@ def _judge_together(samples, form):
             path = _save(samples, form, folder)
         except Exception as error:  # PyTorch raises every kind
             return Outcome("left out", first_line(error))
+        examples = path.with_name("samples.npz")  # some operators take only special values
+        np.savez(examples, *_inputs(samples, "sample"))
         try:
-            source = read_source(PyTorchModelLoader([path]), LoadSettings())
+            source = read_source(PyTorchModelLoader([path]), LoadSettings(sample_inputs=examples))
             if not _ALWAYS_COMPILE and _runtime_agrees(samples, source):
                 return Outcome("right")
             faults = _compiled_faults(samples, source, path)
+        except _BrokenFileError as error:
+            return Outcome("left out", str(error))
         except InputError as error:
             return Outcome("left out" if "Framework cannot load" in error.message else "refused", error.message)
         except CompileError as error:
@@ -180,9 +189,18 @@ def _outcomes(samples, form):
         alike[sample.kernels].append(sample)
     if len(alike) > 1:
         return [outcome for part in alike.values() for outcome in _outcomes(part, form)]
-    if "operators that are not supported" in whole.reason:
+    if _UNSUPPORTED in whole.reason:
         return [whole]  # these samples all use the same operators
     return [_judge_together([sample], form) for sample in samples]
+
+
+def _outcomes_of_refused(samples, form):
+    """Where a refusal is expected, one sample shows it for all that use the same operators, and costs less."""
+    first = _judge_together(samples[:1], form)
+    rest = [
+        sample for sample in samples[1:] if _UNSUPPORTED not in first.reason or sample.kernels != samples[0].kernels
+    ]
+    return [first, *(_outcomes(rest, form) if rest else [])]
 
 
 def judge(name):
@@ -190,7 +208,9 @@ def judge(name):
     op, dtype, form = CASES[name]
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"), torch.no_grad():
         samples = samples_of(op, dtype, lambda kind: has_meaning(op.full_name, kind))
-        outcomes = _outcomes(samples, form) if samples else [Outcome("left out", "no sample suits a model")]
+        if not samples:
+            return Outcome("left out", "no sample suits a model")
+        outcomes = (_outcomes_of_refused if name in KNOWN_REFUSALS else _outcomes)(samples, form)
     return min(outcomes, key=lambda outcome: ("wrong", "refused", "right", "left out").index(outcome.verdict))
 
 

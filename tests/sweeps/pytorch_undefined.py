@@ -14,6 +14,8 @@ _UNDEFINED = {
     # The power overflows.
     r"pow": r"past 2.* in (1|all)",
     r"__rpow__": r"past 2.* in (0|all)",
+    # A running mean that has met an infinity becomes NaN at the next element, if there is one.
+    r"(var|std)_mean.*": "infinite",
     # Whether an infinity meets a zero on its way through a sum of products depends on the order of the work.
     r"nn.functional.(scaled_dot_product|multi_head)_attention.*": r"(infinite|nan|hidden row) in [0-2a]",
     r".*(conv|(batch|group|layer|instance|rms|response)_norm|interpolate|upsample|grid_sample|fft|stft|backward).*|"

@@ -10,8 +10,8 @@ import onnx_ir as ir
 import torch
 from torch.onnx._internal.exporter import _core, _registration, _tensors
 
-from compiler.loaders.pytorch.operators import CONVERSIONS, PROGRAM_FAULTS
-from compiler.loaders.pytorch.operators.arguments import refusal
+from compiler.loaders.pytorch.operators import CONVERSIONS, PROGRAM_CONVERSIONS, PROGRAM_FAULTS
+from compiler.loaders.pytorch.operators.arguments import Conversion, refusal
 from compiler.loaders.pytorch.terms import Term, Writer
 
 _TORCH_TYPES = {code: dtype for dtype, code in _core._TORCH_DTYPE_TO_ONNX.items()}
@@ -44,17 +44,17 @@ def _in_order(overload: Any, arguments: Sequence[Any], keywords: dict[str, Any])
         yield None if parameter.name == "dtype" and value == -1 else value
 
 
-def _translation(name: str, overload: Any, theirs: Callable[..., Any] | None) -> Callable[..., Any]:
+def _translation(conversion: Conversion, overload: Any, theirs: Callable[..., Any] | None) -> Callable[..., Any]:
     def translate(*arguments: Any, **keywords: Any) -> Any:
         writer = _ProgramWriter()
-        result = CONVERSIONS[name](writer, *map(writer.argument, _in_order(overload, arguments, keywords)))
+        result = conversion(writer, *map(writer.argument, _in_order(overload, arguments, keywords)))
         if result is not NotImplemented:
             # The exporter renames a result, which may be an input as it stands.
             if isinstance(result, Term):
                 return writer.Identity(result).value
             return [writer.Identity(term).value for term in result]
         if theirs is None:
-            raise refusal(name, ", with these arguments")
+            raise refusal(overload.__name__, ", with these arguments")
         return theirs(*arguments, **keywords)
 
     return translate
@@ -62,8 +62,9 @@ def _translation(name: str, overload: Any, theirs: Callable[..., Any] | None) ->
 
 def _overloads(name: str) -> Iterator[Any]:
     """Those that PyTorch's dispatcher runs, and that write to no argument."""
+    name, *chosen = name.split(".")
     packet = getattr(torch.ops.aten, name)
-    for overload in (getattr(packet, each) for each in packet.overloads()):
+    for overload in (getattr(packet, each) for each in chosen or packet.overloads()):
         if torch._C._dispatch_has_kernel(overload.name()) and not overload._schema.is_mutable:
             yield overload
 
@@ -75,10 +76,11 @@ def registry(opset: int) -> Any:
     for name in PROGRAM_FAULTS:
         for overload in _overloads(name):
             table.functions.pop(overload.name(), None)
-    for name in CONVERSIONS:
-        for overload in _overloads(name):
-            theirs = next((entry.onnx_function for entry in table.get_decomps(overload) if not entry.is_complex), None)
-            ours = _translation(name, overload, theirs)
-            entry = _registration.OnnxDecompMeta(ours, overload, None, is_custom=True, skip_signature_inference=True)
-            table._register(overload, entry)
+    named = CONVERSIONS | PROGRAM_CONVERSIONS
+    ours = {overload: conversion for name, conversion in named.items() for overload in _overloads(name)}
+    for overload, conversion in ours.items():
+        theirs = next((entry.onnx_function for entry in table.get_decomps(overload) if not entry.is_complex), None)
+        function = _translation(conversion, overload, theirs)
+        entry = _registration.OnnxDecompMeta(function, overload, None, is_custom=True, skip_signature_inference=True)
+        table._register(overload, entry)
     return table

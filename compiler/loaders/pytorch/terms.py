@@ -106,6 +106,8 @@ class Writer(ABC):
         return operand.to(dtype) if isinstance(operand, Term) else self.constant(operand, dtype)
 
     def _operand(self, operand: Any, like: Term | None) -> Any:
+        if operand is None:
+            return None
         if isinstance(operand, Term):
             return operand.value
         if isinstance(operand, list) or like is None:

@@ -17,15 +17,18 @@ CONVERSIONS = (
 )
 
 # Only the TorchScript exporter needs these, and its own conversion stands where a type is not known.
-SCRIPT_CONVERSIONS = promotion.CONVERSIONS | pooling.SCRIPT_CONVERSIONS | {"cdist": reductions.distances}
+SCRIPT_CONVERSIONS = (
+    promotion.CONVERSIONS | pooling.SCRIPT_CONVERSIONS | {"cdist": reductions.distances, "pad": indexing.pad}
+)
+
+# Only the exporter of programs needs these. A name may end in one overload's.
+PROGRAM_CONVERSIONS = networks.PROGRAM_CONVERSIONS | pooling.PROGRAM_CONVERSIONS | promotion.PROGRAM_CONVERSIONS
 
 # The TorchScript exporter gets these wrong, so a model that has one is retraced.
-SCRIPT_FAULTS = {"_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa"}
+SCRIPT_FAULTS: set[str] = set()
 
 # The exporter of programs gets these wrong, so they go through PyTorch's own decompositions.
 PROGRAM_FAULTS = {
-    "_upsample_bilinear2d_aa",
-    "_upsample_bicubic2d_aa",
     "addr",
     "native_batch_norm",
     "_native_batch_norm_legit",

@@ -53,7 +53,7 @@ _ROUNDINGS = {
 
 def divide(o: Writer, x: Any, y: Any, rounding: str | None = None) -> Any:
     is_plain = all(not isinstance(z, Term) or z.known_dtype in (None, torch.float32) for z in (x, y))
-    if rounding is None and (is_plain or any(isinstance(z, Term) and z.dtype.is_complex for z in (x, y))):
+    if rounding is None and is_plain:
         return NotImplemented
     return _ROUNDINGS[rounding](o, x, y)
 
@@ -102,8 +102,6 @@ def power(o: Writer, x: Any, exponent: Any) -> Any:
     if any(isinstance(z, Term) and z.known_dtype is None for z in (x, exponent)):
         return NotImplemented
     dtype = result_type(x, exponent)
-    if dtype.is_complex:
-        return NotImplemented
     if dtype.is_floating_point:
         return o.Pow(o.term(x, dtype), o.term(exponent, dtype))
     if isinstance(exponent, int) and 0 < exponent < 2**_EXPONENT_BITS and dtype != torch.bool:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from compiler.loaders.pytorch.operators.arguments import Conversion, on_floats, promoted
-from compiler.loaders.pytorch.terms import Term, Writer, result_type
+from compiler.loaders.pytorch.terms import Term, Writer, result_type, working_type
 
 # log(erfc(x) * exp(x * x) / t) as a function of t = 2 / (2 + x), for x >= 2: a least-squares fit on Chebyshev nodes.
 _ERFC = (-1.26551186, 0.999958448, 0.376284118, 0.0680956406, 1.82336972e-05, -0.385342728, 0.204559706)
@@ -65,6 +65,18 @@ def _hypot(o: Writer, x: Term, y: Term) -> Term:
     return o.Where(abs(x).equals(math.inf) | abs(y).equals(math.inf), math.inf, large * o.Sqrt(ratio * ratio + 1))
 
 
+def _is_close(o: Writer, x: Term, y: Term, relative: Any, absolute: Any, nan_is_equal: bool) -> Term:
+    x, y = (z.to(working_type(z.dtype)) for z in (x, y))
+    close = x.equals(y)
+    if nan_is_equal and x.is_float:
+        close |= o.IsNaN(x) & o.IsNaN(y)
+    if relative == 0 and absolute == 0:
+        return close
+    x, y = (z.to(result_type(z, floating=True)) for z in (x, y))
+    error = abs(x - y)
+    return close | ((error < math.inf) & (error <= abs(y * o.term(relative, y.dtype)) + o.term(absolute, y.dtype)))
+
+
 def _ignoring_nan(kind: str) -> Conversion:
     return promoted(lambda o, x, y: o.Where(x.equals(x), o.Where(y.equals(y), o.node(kind, x, y), x), y))
 
@@ -88,6 +100,7 @@ CONVERSIONS: dict[str, Conversion] = {
     "fmin": _ignoring_nan("Min"),
     "heaviside": promoted(lambda o, x, at_zero: o.Where(x.equals(0), at_zero, (x > 0).to(x.dtype))),
     "hypot": on_floats(_hypot),
+    "isclose": _is_close,
     "log10": on_floats(lambda o, x: o.Log(x) / math.log(10)),
     "log1p": on_floats(log1p),
     "special_log1p": on_floats(log1p),

@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 
-from compiler.loaders.pytorch.operators.arguments import Conversion, is_fixed, read_dtype
+from compiler.loaders.onnx_writer import END
+from compiler.loaders.pytorch.operators.arguments import Conversion, is_fixed, read_dtype, refusal
 from compiler.loaders.pytorch.terms import Term, Writer
 
 _FACTORY_SETTINGS = 4  # the type, layout, device and pinning
@@ -40,7 +41,8 @@ def _linspace(o: Writer, start: Any, end: Any, count: Any, dtype: Any, *settings
     if is_fixed(start, end, count):
         return _sequence(torch.linspace)(o, start, end, count, dtype, *settings)
     dtype = read_dtype(dtype) or torch.float32
-    start, end = (o.term(limit, dtype).to(torch.float64) for limit in (start, end))
+    # The TorchScript exporter rounds arithmetic on scalars to float32, so these have an axis.
+    start, end = (o.Reshape(o.term(limit, dtype).to(torch.float64), [1]) for limit in (start, end))
     count = o.term(count, torch.int64)
     steps = o.Range(o.constant(0, torch.int64), count, 1).to(torch.float64)
     last = o.Max(count - 1, 1).to(torch.float64)
@@ -51,6 +53,20 @@ def _linspace(o: Writer, start: Any, end: Any, count: Any, dtype: Any, *settings
 def _masked_select(o: Writer, x: Term, mask: Term) -> Term:
     data, flags = (o.Reshape(o.Expand(one, o.Shape(other)), [-1]) for one, other in ((x, mask), (mask, x)))
     return o.Compress(data, flags, axis=0)
+
+
+def pad(o: Writer, x: Term, amounts: Any, mode: str, value: Any) -> Any:
+    """For circular padding, the TorchScript exporter counts the axes from the third, not from the last."""
+    if mode != "circular":
+        return NotImplemented
+    if not is_fixed(amounts) or min(amounts) < 0:
+        raise refusal("pad", ", in circular mode by an amount that is negative or not fixed")
+    for place, (before, after) in enumerate(zip(amounts[::2], amounts[1::2], strict=True)):
+        axis = -1 - place
+        head = [o.Slice(x, [-before], [END], [axis])] if before else []
+        tail = [o.Slice(x, [0], [after], [axis])] if after else []
+        x = o.Concat(*head, x, *tail, axis=axis)
+    return x
 
 
 CONVERSIONS: dict[str, Conversion] = {

@@ -1,4 +1,4 @@
-"""Attention, activations and losses."""
+"""Attention, activations, normalisation and losses."""
 
 from __future__ import annotations
 
@@ -89,6 +89,15 @@ def _safe_softmax(o: Writer, x: Term, axis: int, dtype: Any = None) -> Term:
     return o.Where(hidden, 0, _softmax("Softmax", o, x, axis, dtype))
 
 
+def _batch_norm(o: Writer, x: Term, scale: Term | None, shift: Term | None, *rest: Any) -> list[Term]:
+    """Outside training, the two statistics that it saves are empty."""
+    mean, variance, _, epsilon = rest
+    scale = scale or o.Expand(o.constant(1, mean.dtype), o.Shape(mean))
+    shift = shift or o.Expand(o.constant(0, mean.dtype), o.Shape(mean))
+    empty = o.constant([], mean.dtype)
+    return [o.BatchNormalization(x, scale, shift, mean, variance, epsilon=float(epsilon)), empty, empty]
+
+
 def _softplus(o: Writer, x: Term, beta: Any, threshold: Any) -> Term:
     beta = o.term(beta, x.dtype)
     return o.Where(x * beta > o.term(threshold, x.dtype), x, o.Softplus(x * beta) / beta)
@@ -170,3 +179,4 @@ CONVERSIONS: dict[str, Conversion] = {
     "cross_entropy_loss": _cross_entropy,
     **dict.fromkeys(("nll_loss", "nll_loss2d", "nll_loss_nd"), _nll_loss),
 }
+PROGRAM_CONVERSIONS: dict[str, Conversion] = {"_native_batch_norm_legit_no_training": _batch_norm}

@@ -29,6 +29,13 @@ def _unless_float(conversion: Conversion) -> Conversion:
     return convert
 
 
+def _if_flags(conversion: Conversion) -> Conversion:
+    def convert(o: Writer, x: Any, *operands: Any) -> Any:
+        return conversion(o, x, *operands) if isinstance(x, Term) and x.known_dtype == torch.bool else NotImplemented
+
+    return convert
+
+
 def _node(kind: str) -> Conversion:
     return lambda o, *operands: o.node(kind, *operands)
 
@@ -103,3 +110,6 @@ CONVERSIONS: dict[str, Conversion] = {
     "clamp_max": lambda o, x, high: _clamp(o, x, None, high),
     "where": _where,
 }
+
+# The exporter of programs promotes operands itself, but then does arithmetic on flags.
+PROGRAM_CONVERSIONS = {name: _if_flags(CONVERSIONS[name]) for name in ("add", "clamp", "clamp_min", "clamp_max")}

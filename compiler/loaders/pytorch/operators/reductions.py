@@ -86,7 +86,7 @@ def _norm(o: Writer, x: Term, order: float, axes: list[int], keep: bool) -> Term
 
 
 def _vector_norm(o: Writer, x: Term, order: Any, axes: Any = None, keep: bool = False, dtype: Any = None) -> Any:
-    if x.dtype.is_complex or not is_fixed(order):
+    if not is_fixed(order):
         return NotImplemented
     return _norm(o, x.to(read_dtype(dtype)), 2 if order is None else order, _axes(x, axes), keep)
 
