@@ -118,7 +118,7 @@ def test_other_shapes(signature, kind, body, expected):
         (model((-1, 1)), CSV, "1\n\n2", "Line 2 is empty"),
         (NAMED, CSV, "a,c d\n1,2", "no columns named 'Größe'"),
         (NAMED, CSV, "a,a,Größe,c d\n1,2,3,4", "2 columns named 'a'"),
-        (NAMED, CSV, "My data\na,Größe,c d\n1,2,3", "Line 1, column 1: 'My data'"),
+        (NAMED, CSV, "My data\na,Größe,c d\n1,2,3", "It starts with 'My data'"),
         (NAMED, CSV, "a,Größe,c d\n1,2,3\n,,", "Line 3 has only separators"),
         (model(feature_names=["0", "1", "2"]), CSV, "0,1,2\n4,5,6", "may be a header or a row"),
         (model(), LIBSVM, "1 1:1 3:1", "index 3, but the model's are 0 to 2"),

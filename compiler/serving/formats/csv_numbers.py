@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from compiler.serving.failures import bad_input
 from compiler.serving.formats.arrays import Spec, from_numbers, takes_integers
+from compiler.serving.formats.csv_lines import Cells
 from compiler.serving.formats.number_text import PIECE, read_number
 
 _MISSING = ("", "na", "n/a", "#n/a", "#na", "<na>", "null", "none", "\\n")
@@ -23,20 +22,6 @@ _USUAL_SPELLINGS = {
 }
 _EITHER_WAY = re.compile(r"\s*[+-]?[1-9]\d{0,2}\.\d{3}\s*")  # a little over one, or over a thousand
 _EXACT_IN_FLOAT64 = 2**53
-
-
-@dataclass(frozen=True)
-class Cells:
-    """Some columns of some lines, row after row."""
-
-    texts: list[str]
-    lines: np.ndarray
-    columns: Sequence[int]
-
-    def place(self, text: str) -> tuple[int, int]:
-        """The line and column of the first cell with this text, both from 1."""
-        row, column = divmod(self.texts.index(text), len(self.columns))
-        return int(self.lines[row]), self.columns[column] + 1
 
 
 def is_number(text: str) -> bool:
@@ -56,7 +41,8 @@ def read_cells(cells: Cells, spec: Spec) -> np.ndarray:
         texts = cells.texts[start : start + PIECE]
         values = _all_at_once(texts, spec)
         pieces.append(_one_by_one(texts, cells, spec) if values is None else values)
-    return np.concatenate(pieces).reshape(len(cells.lines), len(cells.columns))
+    flat = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+    return flat.reshape(len(cells.lines), len(cells.columns))
 
 
 def _number(text: str, whole: bool) -> float:
@@ -74,7 +60,7 @@ def _all_at_once(texts: list[str], spec: Spec) -> np.ndarray | None:
         except ValueError:
             continue
         if not takes_integers(spec):
-            infinite = {texts[i] for i in np.flatnonzero(np.isinf(values)).tolist()}
+            infinite = {texts[i] for i in np.isinf(values).nonzero()[0].tolist()}
             return values if all("inf" in text.lower() for text in infinite) else None
         if (np.abs(values) < _EXACT_IN_FLOAT64).all():
             whole = values.astype(np.int64).astype(spec["dtype"])

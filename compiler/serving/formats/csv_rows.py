@@ -3,25 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import chain, islice
+from collections.abc import Sequence
 
 import numpy as np
 
 from compiler.serving.failures import Refusal, bad_input
 from compiler.serving.formats.arrays import Spec, only_input
-from compiler.serving.formats.csv_lines import Lines, blocks
-from compiler.serving.formats.csv_numbers import Cells, Points, is_number, read_cells
+from compiler.serving.formats.csv_lines import Table, blocks, first_record
+from compiler.serving.formats.csv_numbers import Points, is_number, read_cells
 from compiler.serving.formats.number_text import write_rows
 from compiler.serving.merging import Arrays
-
-
-@dataclass(frozen=True)
-class _Layout:
-    width: int
-    width_source: str  # as a message words it
-    features: list[int] | None = None  # their columns, if there is a header
 
 
 def read(text: str, specs: Sequence[Spec]) -> np.ndarray:
@@ -31,24 +22,28 @@ def read(text: str, specs: Sequence[Spec]) -> np.ndarray:
         raise bad_input(f"CSV cannot give the free dimensions of input {spec['name']!r}. Send JSON or npy.")
     text = _with_line_feeds(text)
     separator = _separator(text)
-    rest = blocks(text, separator)
-    opening = list(islice(rest, 2))
-    if not opening:
+    first, header_end = first_record(text, separator)
+    if not first:
         raise bad_input("The CSV has no rows.")
-    layout = _layout(opening[0].cells_of(0), sum(map(len, opening)) == 1, spec)
+    is_only_line = text.strip().count("\n") == 0
+    features = _header(first, is_only_line, spec)
+    if features:
+        table = Table(separator, len(first), "the header has", header_end, "refuse")
+    elif -1 in row_shape or (is_only_line and not row_shape):  # a vector may lie on one line
+        table = Table(separator, len(first), "the first has")
+    else:
+        table = Table(separator, math.prod(row_shape), "the model takes")
 
     points, parts = Points(), []
-    for lines in _rows(chain(opening, rest), layout, spec):
-        cells = _feature_cells(lines, layout)
+    for cells in blocks(text, table):
+        cells = cells.select(features) if features else cells
         parts.append(read_cells(cells, spec))
-        if layout.features:
-            _refuse_only_separators(lines, parts[-1])
         if separator == ";":
             points.watch(cells)
     if not parts:
         raise bad_input("The CSV has no rows.")
     points.refuse_doubt()
-    rows = np.concatenate(parts)
+    rows = parts[0] if len(parts) == 1 else np.concatenate(parts)
     return rows.reshape(len(rows), *row_shape) if row_shape else rows.ravel()
 
 
@@ -65,15 +60,6 @@ def _with_line_feeds(text: str) -> str:
 def _separator(text: str) -> str:
     first = text.lstrip().partition("\n")[0]
     return max(";\t,", key=lambda mark: first.count(mark) * (1 if mark == "," else 3))  # 1,5;2,5 has two cells
-
-
-def _layout(first: list[str], is_only_line: bool, spec: Spec) -> _Layout:
-    row_shape = spec["shape"][1:]
-    if features := _header(first, is_only_line, spec):
-        return _Layout(len(first), "the header has", features)
-    if -1 in row_shape or (is_only_line and not row_shape):  # a vector may lie on one line
-        return _Layout(len(first), "the first has")
-    return _Layout(math.prod(row_shape), "the model takes")
 
 
 def _fold(name: str) -> str:
@@ -104,53 +90,6 @@ def _header(cells: list[str], is_only_line: bool, spec: Spec) -> list[int] | Non
             raise bad_input(f"The header has {len(found) or 'no'} columns named {name!r}, and the model needs one.")
         columns[found[0]] = name
     return list(columns)
-
-
-def _rows(all_lines: Iterable[Lines], layout: _Layout, spec: Spec) -> Iterator[Lines]:
-    """The lines below any header, once they are seen to have the layout's width."""
-    last_number = 0
-    for lines in all_lines:
-        if layout.features and not last_number:
-            last_number = lines.numbers[0]
-            lines = lines.only(lines.numbers > last_number)
-            if not len(lines):
-                continue
-        if layout.width == 1:
-            _refuse_gaps(np.append(last_number, lines.numbers))
-        _refuse_other_widths(lines, layout, spec)
-        last_number = lines.numbers[-1]
-        yield lines
-
-
-def _refuse_gaps(numbers: np.ndarray) -> None:
-    before_gaps = numbers[:-1][np.diff(numbers) > 1]
-    if before_gaps.size:
-        empty = before_gaps[0] + 1
-        raise bad_input(f"Line {empty} is empty, which in one column may be a missing value. Write nan for it.")
-
-
-def _refuse_other_widths(lines: Lines, layout: _Layout, spec: Spec) -> None:
-    wrong = np.flatnonzero(lines.counts != layout.width)
-    if wrong.size:
-        texts, number = lines.cells_of(wrong[0]), lines.numbers[wrong[:1]]
-        if not layout.features:  # a title is the likelier fault
-            read_cells(Cells(texts, number, range(len(texts))), {**spec, "dtype": "float64"})
-        raise bad_input(f"Line {number[0]} has {len(texts)} values, but {layout.width_source} {layout.width}.")
-
-
-def _feature_cells(lines: Lines, layout: _Layout) -> Cells:
-    if not layout.features:
-        return Cells(lines.cells, lines.numbers, range(layout.width))
-    table = np.fromiter(lines.cells, object, len(lines.cells)).reshape(len(lines), layout.width)
-    return Cells(table[:, layout.features].ravel().tolist(), lines.numbers, layout.features)
-
-
-def _refuse_only_separators(lines: Lines, values: np.ndarray) -> None:
-    width = int(lines.counts[0])
-    for row in np.flatnonzero(np.isnan(values).all(axis=1)).tolist():
-        if not "".join(lines.cells[row * width : (row + 1) * width]).strip():
-            number = lines.numbers[row]
-            raise bad_input(f"Line {number} has only separators. Remove it, or write nan for its missing values.")
 
 
 def write(outputs: Arrays, line_per_row: bool) -> bytes:

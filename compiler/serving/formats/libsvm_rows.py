@@ -36,8 +36,8 @@ def read(text: str, specs: Sequence[Spec], framework: str, max_bytes: int) -> np
         places += [row * width + column for column in entries]
         values += entries.values()
     size = len(lines) * width
-    rows = np.repeat(from_numbers(spec, [_ABSENT[meaning] if len(places) < size else 0]), size)
-    rows[places] = from_numbers(spec, values)
+    rows = from_numbers(spec, [_ABSENT[meaning] if len(places) < size else 0]).repeat(size)
+    rows.put(places, from_numbers(spec, values))
     return rows.reshape(len(lines), width)
 
 

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 PIECE = 8192  # numbers; one call of Python's own C code on these takes a few milliseconds at most
+_FEW = 64  # numbers, which Python alone writes sooner than numpy can start
 
 
 def read_number(text: str, whole: bool) -> float | int:
@@ -38,10 +39,15 @@ def write_rows(template: str, between: str, arrays: Sequence[np.ndarray], spelli
 
     A number is written as Python does, unless `spellings` has a replacement for that text.
     """
+    rows = len(arrays[0])
     width = sum(math.prod(array.shape[1:]) for array in arrays)
+    if 0 < rows * width <= _FEW:
+        tables = [array.reshape(rows, -1).tolist() for array in arrays]
+        written = [repr(number) for row in zip(*tables, strict=True) for part in row for number in part]
+        return between.join([template] * rows) % tuple(map(spellings.get, written, written))
     step = max(PIECE // max(width, 1), 1)
     pieces = []
-    for start in range(0, len(arrays[0]), step):
+    for start in range(0, rows, step):
         table = np.hstack([_texts(array[start : start + step], spellings) for array in arrays])
         pieces.append(between.join([template] * len(table)) % tuple(table.ravel().tolist()))
     return between.join(pieces)
