@@ -109,7 +109,7 @@ class App:
                 name = os.fsdecode(headers.get(b"x-amzn-sagemaker-target-model", b"")) or None
             entry = self.catalogue.find(name)
             declared = int(headers.get(b"content-length", 0))
-            content = await body.read(receive, declared, self.settings.max_body, " (--max-body)")
+            content = await body.read(scope, receive, declared, self.settings.max_body, " (--max-body)")
             entry = self.catalogue.find(entry.name)  # it may have been deleted while the body arrived
             exchange = self._exchange(entry, content, headers)
             call = Call(len(content), exchange.read, exchange.write, asyncio.get_running_loop().create_future())

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from dataclasses import dataclass
 
 from starlette.requests import ClientDisconnect
-from starlette.types import Receive
+from starlette.types import Message, Receive, Scope
 
 from compiler.serving.failures import Refusal
 
 TOTAL_BYTES = 1 << 30
 SMALL_BYTES = 64 << 10
 SLOWEST_BYTES_PER_SECOND = 64 << 10
+ARRIVED = "neo.body_arrived"  # a key of the ASGI scope, which a connection sets once it has the whole body
 _KEPT_FOR_SMALL = 8  # one part in this many of the total, so that large bodies cannot keep small ones out
 
 
@@ -39,16 +41,14 @@ class Body:
         self._held_bytes = 0
         self.still_coming = True
 
-    async def read(self, receive: Receive, declared: int, limit: int, advice: str = "") -> bytes:
+    async def read(self, scope: Scope, receive: Receive, declared: int, limit: int, advice: str = "") -> bytes:
         """Only what has arrived is counted, so that merely declaring a length takes nothing from others."""
-        clock, patience = asyncio.get_running_loop().time, self._allowance.seconds
-        start = clock()
+        start = time.monotonic()
         content = bytearray()  # a list of pieces would let a client that sends single bytes take far more
         try:
             while declared <= limit:
-                allowed = start + patience + len(content) / SLOWEST_BYTES_PER_SECOND
-                async with asyncio.timeout_at(min(allowed, clock() + patience)):
-                    message = await receive()
+                # Most bodies come with their headers, and a timer would only slow them.
+                message = await (receive() if ARRIVED in scope else self._wait(receive, start, len(content)))
                 if message["type"] == "http.disconnect":
                     raise ClientDisconnect
                 piece = message.get("body", b"")
@@ -64,10 +64,15 @@ class Body:
             raise Refusal(413, f"The body is over the limit of {limit:,} bytes{advice}.")
         except TimeoutError:
             self.still_coming = False
-            progress = f"{len(content):,} bytes came in {clock() - start:.0f} s"
+            progress = f"{len(content):,} bytes came in {time.monotonic() - start:.0f} s"
             raise Refusal(408, f"The body did not arrive in time: {progress} (--body-timeout).") from None
         finally:
             content.clear()  # an exception's traceback would keep it
+
+    async def _wait(self, receive: Receive, start: float, received: int) -> Message:
+        behind = time.monotonic() - start - received / SLOWEST_BYTES_PER_SECOND
+        async with asyncio.timeout(self._allowance.seconds - max(behind, 0)):
+            return await receive()
 
     def release(self) -> None:
         self._allowance.held_bytes -= self._held_bytes

@@ -11,6 +11,7 @@ from typing import Any
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from compiler import log
+from compiler.serving.bodies import ARRIVED
 from compiler.serving.failures import Refusal, as_refusal, bad_input
 from compiler.serving.messages import refusal_reply
 
@@ -57,6 +58,10 @@ class Connection(HttpToolsProtocol):
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0
         super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self.scope[ARRIVED] = True  # type: ignore[literal-required]
+        super().on_message_complete()
 
     def send_400_response(self, msg: str) -> None:
         """uvicorn calls this for whatever is raised while it parses, a lack of memory included."""

@@ -25,8 +25,9 @@ Item = TypeVar("Item")
 
 async def read_object(request: Request, limit: int) -> dict[str, Any]:
     body = Body(request.app.state.allowance)
+    declared = int(request.headers.get("content-length", 0))
     try:
-        text = await body.read(request.receive, int(request.headers.get("content-length", 0)), limit)
+        text = await body.read(request.scope, request.receive, declared, limit)
     finally:
         body.release()
     content = json_values.parse(text)

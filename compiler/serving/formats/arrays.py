@@ -57,8 +57,7 @@ def from_numbers(spec: Spec, numbers: Any) -> np.ndarray:
 def fit_all(model: Loaded, values: Sequence[np.ndarray]) -> Arrays:
     any_rows = model.axis is not None
     try:
-        with np.errstate(over="raise"):
-            return [_fit(spec, array, any_rows) for spec, array in zip(model.inputs, values, strict=True)]
+        return [_fit(spec, array, any_rows) for spec, array in zip(model.inputs, values, strict=True)]
     except ModelError as error:
         raise bad_input(str(error)) from None
 
@@ -76,7 +75,10 @@ def _fit(spec: Spec, array: np.ndarray, any_rows: bool) -> np.ndarray:
             shapes = f"{show_shape(array.shape)}, but the model takes {show_shape(takes)}"
             raise bad_input(f"Input {spec['name']!r} has shape {shapes}.")
         array = array[None]
-    try:
+    if takes_integers(spec) or array.dtype.kind not in "fiub":
         return as_type(spec["name"], array, np.dtype(spec["dtype"]))
+    try:
+        with np.errstate(over="raise"):
+            return array.astype(spec["dtype"], order="C", copy=False)
     except FloatingPointError:
         raise bad_input(f"Input {spec['name']!r} has a number that is too large for {spec['dtype']}.") from None

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
 
 import numpy as np
 
 from compiler.serving.failures import Refusal, bad_input
-from compiler.serving.formats.arrays import Spec, only_input
+from compiler.serving.formats.arrays import Spec, only_input, takes_integers
 from compiler.serving.formats.csv_lines import Table, blocks, first_record
 from compiler.serving.formats.csv_numbers import Points, is_number, read_cells
 from compiler.serving.formats.number_text import write_rows
 from compiler.serving.merging import Arrays
+
+_FEW_PLAIN_ROWS = re.compile(r"[-+0-9.e,\r\n]{1,4096}")
 
 
 def read(text: str, specs: Sequence[Spec]) -> np.ndarray:
@@ -20,7 +23,31 @@ def read(text: str, specs: Sequence[Spec]) -> np.ndarray:
     row_shape = spec["shape"][1:]
     if len(row_shape) > 1 and -1 in row_shape:
         raise bad_input(f"CSV cannot give the free dimensions of input {spec['name']!r}. Send JSON or npy.")
-    text = _with_line_feeds(text)
+    rows = _few_plain_rows(text, spec)
+    if rows is None:
+        rows = _any_rows(_with_line_feeds(text), spec)
+    return rows.reshape(len(rows), *row_shape) if row_shape else rows.ravel()
+
+
+def _few_plain_rows(text: str, spec: Spec) -> np.ndarray | None:
+    """A shortcut for the usual request, in which there is nothing to detect. None for any other."""
+    if takes_integers(spec) or not _FEW_PLAIN_ROWS.fullmatch(text):
+        return None
+    lines = text.splitlines()
+    if len(lines) > 1 and lines[0].partition(",")[0] in spec.get("feature_names", ()):
+        return None
+    try:
+        rows = [[float(cell or "nan") for cell in line.split(",")] for line in lines]
+    except ValueError:
+        return None
+    width = math.prod(spec["shape"][1:])
+    if width < 2 or any(len(row) != width or math.inf in map(abs, row) for row in rows):
+        return None
+    return np.array(rows)
+
+
+def _any_rows(text: str, spec: Spec) -> np.ndarray:
+    row_shape = spec["shape"][1:]
     separator = _separator(text)
     first, header_end = first_record(text, separator)
     if not first:
@@ -43,8 +70,7 @@ def read(text: str, specs: Sequence[Spec]) -> np.ndarray:
     if not parts:
         raise bad_input("The CSV has no rows.")
     points.refuse_doubt()
-    rows = parts[0] if len(parts) == 1 else np.concatenate(parts)
-    return rows.reshape(len(rows), *row_shape) if row_shape else rows.ravel()
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
 def _with_line_feeds(text: str) -> str:
