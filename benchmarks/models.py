@@ -35,11 +35,11 @@ def published(case):
     def save(path):
         import onnx
 
-        from compiler.archive import model_files
         from compiler.loaders.base import read_source
         from compiler.loaders.detect import is_model
         from compiler.loaders.factory import choose_loader
         from compiler.loaders.source import LoadSettings
+        from compiler.unpack.archive import model_files
 
         with tempfile.TemporaryDirectory() as folder:
             files = model_files(CASES / case / "model.tar.gz", Path(folder), is_model)

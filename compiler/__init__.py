@@ -8,10 +8,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from compiler.api import compile_model
     from compiler.errors import CompileError
-    from compiler.job import CompileResult
+    from compiler.request.job import CompileResult
 
 __all__ = ["CompileError", "CompileResult", "__version__", "compile_model"]
-_HOMES = {"CompileError": "errors", "CompileResult": "job", "compile_model": "api"}
+_HOMES = {"CompileError": "errors", "CompileResult": "request.job", "compile_model": "api"}
 
 
 def __getattr__(name: str) -> object:

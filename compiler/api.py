@@ -9,17 +9,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from compiler import gates, storage
-from compiler.access import Access
-from compiler.building import build_jobs
-from compiler.defaults import DEFAULT_TIMEOUT
 from compiler.errors import CompileError, caught
-from compiler.job import CompileResult, Job, Listener, Outcome
-from compiler.locations import PathLike, local
-from compiler.replacement import replacement_notes
-from compiler.scratch import private_folder
-from compiler.stopping import Deadline
-from compiler.supervisor import Worker
+from compiler.isolation.access import Access
+from compiler.isolation.supervisor import Worker
+from compiler.jobs import storage
+from compiler.jobs.building import build_jobs
+from compiler.jobs.replacement import replacement_notes
+from compiler.request import gates
+from compiler.request.defaults import DEFAULT_TIMEOUT
+from compiler.request.job import CompileResult, Job, Listener, Outcome
+from compiler.system.locations import PathLike, local
+from compiler.system.scratch import private_folder
+from compiler.system.stopping import Deadline
 
 Build: TypeAlias = Callable[[Sequence[Job], Path, float, Listener | None], Generator[Outcome, None, None]]
 
@@ -79,7 +80,7 @@ def _report(job: Job, outcome: Outcome) -> Outcome:
     """A failed job gets one too, even if it ran out of time."""
     try:
         if job.report:
-            from compiler.report import render_report
+            from compiler.display.report import render_report
 
             page = io.BytesIO(render_report(job, outcome).encode())
             storage.publish(page, job.report, job.kms_key, Deadline(job.limits.seconds))

@@ -11,27 +11,27 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from compiler.archive import model_files
-from compiler.compiler_options import allows_winograd, cpu_options, notes_on
+from compiler.artifact.samples import Inputs, read_samples
 from compiler.errors import InputError
-from compiler.frameworks import Framework
 from compiler.gpu import nvrtc
-from compiler.input_config import config_for
+from compiler.importer.tvm_startup import load_tvm
 from compiler.ir.graph import Graph
-from compiler.job import ARCHIVE_NAME, Job
 from compiler.loaders.base import read_source
 from compiler.loaders.detect import is_model
 from compiler.loaders.factory import choose_loader
 from compiler.loaders.source import LoadSettings, SourceModel
-from compiler.locations import local
-from compiler.metadata import provenance, row_metadata, runtime_metadata, write_metadata
-from compiler.package import package
+from compiler.packaging.metadata import provenance, row_metadata, runtime_metadata, write_metadata
+from compiler.packaging.package import package
 from compiler.precision.support import check_target
+from compiler.request.compiler_options import allows_winograd, cpu_options, notes_on
+from compiler.request.frameworks import Framework
+from compiler.request.input_config import config_for
+from compiler.request.job import ARCHIVE_NAME, Job
 from compiler.runtime import Model
+from compiler.system.locations import local
+from compiler.system.timing import run_times
 from compiler.targets import Device, Gpu, Target
-from compiler.timing import run_times
-from compiler.tvm_startup import load_tvm
-from compiler.verify.samples import Inputs, read_samples
+from compiler.unpack.archive import model_files
 
 if TYPE_CHECKING:
     from compiler.precision.reduce import Reduction
@@ -108,9 +108,9 @@ def _build(job: Job, converted: _Converted, graph: Graph, work: Path, report: Re
     from compiler.codegen.build import GPU_SOURCE, generate, link
     from compiler.codegen.placement import place
     from compiler.passes import optimise
-    from compiler.precision.error import measure_error
     from compiler.verify.cases import stored_arrays
     from compiler.verify.check import SKIPPED, Verdict, verify
+    from compiler.verify.precision_error import measure_error
     from compiler.verify.runners import Build
 
     report("optimise")

@@ -20,10 +20,10 @@ import onnx
 from onnx.backend.test.loader import load_model_tests
 
 from compiler import pipeline
+from compiler.artifact.signature import DTYPES
 from compiler.errors import CompileError
+from compiler.importer.tvm_startup import load_tvm
 from compiler.runtime import Model, ModelError
-from compiler.signature import DTYPES
-from compiler.tvm_startup import load_tvm
 from graphs import compile_here, reference
 
 KNOWN_REFUSALS = set(Path(__file__).with_name("known_refusals.txt").read_text().split())

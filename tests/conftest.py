@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, Phase, settings
 
 from commands import pack
 from compiler import compile_model, pipeline
-from compiler.tvm_startup import load_tvm
+from compiler.importer.tvm_startup import load_tvm
 from graphs import classifier, tiny
 from sidecars import Shared
 

@@ -12,15 +12,16 @@ import pytest
 from onnx import helper, numpy_helper
 
 from compiler import pipeline
-from compiler.job import Job
 from compiler.loaders.base import read_source
 from compiler.loaders.factory import choose_loader
 from compiler.loaders.onnx_reference import open_converted_reference
 from compiler.loaders.source import LoadSettings
-from compiler.onnx_session import open_session
+from compiler.onnx_tools.session import open_session
+from compiler.request.job import Job
 from compiler.runtime import Model
 from compiler.targets import find_target, host_cpu, runs_here
-from compiler.verify.emulator import Emulator, qemu_command
+from compiler.targets.emulators import qemu_command
+from compiler.verify.emulator import Emulator
 
 
 class Net:

@@ -13,7 +13,7 @@ from click.testing import CliRunner
 
 from compiler import pipeline
 from compiler.cli import main
-from compiler.job import Job
+from compiler.request.job import Job
 from graphs import compile_here
 
 FEATURES = ["age", "income", "score", "Debt Ratio"]

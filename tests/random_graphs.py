@@ -15,7 +15,7 @@ import onnx
 from onnx import helper
 
 from compiler import pipeline
-from compiler.tvm_startup import load_tvm
+from compiler.importer.tvm_startup import load_tvm
 from graphs import Net, load, reference
 
 FREE_SIZES = ({"n": 3, "m": 7}, {"n": 1, "m": 1}, {"n": 2, "m": 18})

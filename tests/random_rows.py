@@ -15,8 +15,8 @@ import numpy as np
 import onnx
 
 from compiler.errors import InputError
+from compiler.importer.tvm_startup import load_tvm
 from compiler.independence import find_obstacle
-from compiler.tvm_startup import load_tvm
 from graphs import Net
 from random_graphs import RULES, Generator, Tensor
 from row_proofs import imported

@@ -7,7 +7,7 @@ import onnx
 
 from compiler import pipeline
 from compiler.importer.source_model import import_source
-from compiler.job import Job
+from compiler.request.job import Job
 
 
 def imported(model, **options):

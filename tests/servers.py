@@ -18,7 +18,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from commands import COMMAND, pack
 from compiler import pipeline
-from compiler.job import Job
+from compiler.request.job import Job
 from graphs import Net, compile_here, tiny
 
 FEATURES = ["age", "Height cm", "größe", "score"]

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from commands import link, pack
-from compiler import archive as unpacker
-from compiler.archive import extract
 from compiler.errors import InputError
+from compiler.unpack import archive as unpacker
+from compiler.unpack.archive import extract
 
 MESSY = {
     "./mon modèle/v 1/model.onnx": b"model",

@@ -13,19 +13,20 @@ import pytest
 from markdown_it import MarkdownIt
 
 from commands import COMMAND, assert_nothing_left, library_that, neo, processes_under, wait_for, with_disk
-from compiler import CompileError, cluster
+from compiler import CompileError
 from compiler.batch import remote
 from compiler.batch.jobs_file import Item, read_jobs
 from compiler.batch.results import Results
 from compiler.errors import InputError
-from compiler.job import Outcome
+from compiler.request.job import Outcome
 from compiler.runtime import Model
+from compiler.system import cluster
 from graphs import classifier, tiny
 
 # Logs each load of a model, to a file opened before the sandbox closes, and crashes when it comes to one target.
 WATCH = """
 import os, sys
-if "compiler.worker" in sys.orig_argv:
+if "compiler.isolation.worker" in sys.orig_argv:
     log = open({log!r}, "a", buffering=1)
     def hook(event, arguments):
         if event == "open" and str(arguments[0]).endswith("classifier.onnx") and "_parse" in callers():

@@ -8,8 +8,8 @@ import onnx
 import pytest
 
 from commands import library_that, neo
-from compiler import supervisor
 from compiler.errors import CompileError, InputError, caught
+from compiler.isolation import supervisor
 from compiler.loaders import base
 from compiler.loaders.onnx_loader import OnnxModelLoader
 from graphs import compile_here, tiny

@@ -13,9 +13,9 @@ import numpy as np
 import pytest
 
 from commands import python, unpack
-from compiler.codegen.toolchain import RUNTIME_SOURCES, run_cc
 from compiler.targets import find_target, host_cpu
-from compiler.verify.emulator import qemu_command
+from compiler.targets.emulators import qemu_command
+from compiler.toolchain.zig import RUNTIME_SOURCES, run_cc
 from graphs import classifier, compile_here, reference
 
 TESTS = Path(__file__).parent

@@ -9,12 +9,13 @@ import onnx
 import pytest
 
 from commands import library_that, neo, unpack
-from compiler import CompileError, cache_key, compile_model
-from compiler.cache import Cache
-from compiler.cache_key import Sources
-from compiler.job import Job
-from compiler.source_files import source_files
-from compiler.stopping import Deadline
+from compiler import CompileError, compile_model
+from compiler.jobs import cache_key
+from compiler.jobs.cache import Cache
+from compiler.jobs.cache_key import Sources
+from compiler.request.job import Job
+from compiler.system.stopping import Deadline
+from compiler.unpack.source_files import source_files
 from graphs import classifier, compile_here, tiny
 
 
@@ -53,7 +54,7 @@ def test_everything_that_decides_the_artifact_is_in_the_key(archive, tmp_path, m
     np.savez(samples, x=np.zeros((1, 4)))
     keys.append(key(archive, sample_inputs=samples))
     for qemu in (None, ["another-qemu"]):
-        monkeypatch.setattr("compiler.verify.emulator.emulator_command", lambda cpu, qemu=qemu: qemu)
+        monkeypatch.setattr("compiler.targets.emulators.emulator_command", lambda cpu, qemu=qemu: qemu)
         keys.append(key(archive, target="rasp3b"))
     (tmp_path / "site/onnx-99.0.dist-info").mkdir(parents=True)
     cpu = Job.create(archive).target.cpu

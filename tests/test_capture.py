@@ -9,7 +9,9 @@ from hypothesis import strategies as st
 
 from commands import neo, unpack
 from compiler import CompileError
-from compiler.npz import write_arrays
+from compiler.artifact.npz import write_arrays
+from compiler.artifact.samples import read_samples
+from compiler.artifact.signature import TensorSpec
 from compiler.serving.capture import files, filters
 from compiler.serving.capture.buffer import Buffer, Record
 from compiler.serving.capture.routes import Capture
@@ -17,8 +19,6 @@ from compiler.serving.capture.samples import write_samples
 from compiler.serving.capture.sampling import sample
 from compiler.serving.failures import Refusal
 from compiler.serving.settings import CaptureSettings
-from compiler.signature import TensorSpec
-from compiler.verify.samples import read_samples
 from graphs import tiny
 from servers import CSV, ODD_NAME, place, serving
 

@@ -6,14 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from compiler.codegen.build import generate, link
-from compiler.codegen.driver import Buffer, Call, If, Loop, Program, ReadSize, View
-from compiler.codegen.emitter import Destination, Emitter
-from compiler.codegen.memory_plan import plan_memory
 from compiler.ir import formula as f
 from compiler.ir import sizes
 from compiler.ir.graph import Graph, Value
 from compiler.ir.sizes import Symbol
-from compiler.metadata import runtime_metadata, write_metadata
+from compiler.lowering.emitter import Destination, Emitter
+from compiler.lowering.memory_plan import plan_memory
+from compiler.lowering.program import Buffer, Call, If, Loop, Program, ReadSize, View
+from compiler.packaging.metadata import runtime_metadata, write_metadata
 from compiler.runtime import Model, ModelError
 from compiler.targets import find_target
 

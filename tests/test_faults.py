@@ -10,9 +10,9 @@ import psutil
 import pytest
 
 from commands import assert_nothing_left, library_that, neo, pack, processes_under, wait_for, with_disk
-from compiler.job import STAGES
+from compiler.request.job import STAGES
 from compiler.runtime import Model
-from compiler.scratch import private_folder
+from compiler.system.scratch import private_folder
 
 
 def test_sigkill_at_every_stage_then_a_restart(shared):

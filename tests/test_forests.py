@@ -6,10 +6,10 @@ import pytest
 from skl2onnx import to_onnx
 
 import estimators
+from compiler.artifact.signature import TensorSpec
 from compiler.errors import InputError
 from compiler.ir.trees import Trees, make_forest
 from compiler.loaders.onnx_writer import OnnxWriter
-from compiler.signature import TensorSpec
 from graphs import (
     Net,
     assert_close,

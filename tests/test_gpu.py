@@ -10,12 +10,12 @@ from skl2onnx import to_onnx
 
 import estimators
 from commands import python
-from compiler.codegen.toolchain import run_cc
 from compiler.errors import InputError, VerificationError
 from compiler.gpu import nvrtc, text
 from compiler.runtime import Model, ModelError
 from compiler.runtime.neo_runtime import self_test
 from compiler.targets import host_cpu
+from compiler.toolchain.zig import run_cc
 from compiler.verify import runners
 from graphs import Net, assert_matches, classifier, compile_here, load, needs_opencl, shaped_like, tiny, transformer
 

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from compiler.compiler_options import read_options
 from compiler.errors import InputError
-from compiler.input_config import PartialSpec, config_for, read_config, resolve_inputs
+from compiler.request.compiler_options import read_options
+from compiler.request.input_config import PartialSpec, config_for, read_config, resolve_inputs
 
 CLEAN = {"data": [-1, 3, 224]}
 

@@ -11,8 +11,9 @@ import onnx
 import pytest
 
 from commands import library_that, neo
-from compiler import compile_model, landlock
-from compiler.installation import installed_paths
+from compiler import compile_model
+from compiler.isolation import landlock
+from compiler.isolation.installation import installed_paths
 from graphs import classifier, tiny
 
 needs_landlock = pytest.mark.skipif(not landlock.version(), reason="needs Landlock")
@@ -185,7 +186,7 @@ def hook(event, arguments):
         built = glob.glob("linker/*/z/*")
         print("seen:", json.dumps([built, len(glob.glob("linker/*/o/*"))]), flush=True)
         os._exit(1)
-if "compiler.worker" in sys.orig_argv:
+if "compiler.isolation.worker" in sys.orig_argv:
     sys.addaudithook(hook)
 """
     onnx.save(tiny(), model := tmp_path / "model.onnx")

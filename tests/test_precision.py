@@ -7,13 +7,13 @@ import onnx
 import pytest
 
 from commands import neo
+from compiler.artifact.signature import TensorSpec
 from compiler.errors import InputError, VerificationError
 from compiler.kernels import dot_products
 from compiler.passes.integer_products import MAX_PAIR
 from compiler.precision import int8
 from compiler.precision.held_out import split_samples
 from compiler.runtime import Model
-from compiler.signature import TensorSpec
 from graphs import Net, compile_here, needs_qemu, quantised, reference, tiny
 
 

@@ -7,8 +7,8 @@ from torch import nn
 
 from compiler import pipeline
 from compiler.errors import InputError
-from compiler.job import Job
 from compiler.loaders.pytorch.to_onnx import retrace
+from compiler.request.job import Job
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

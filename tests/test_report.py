@@ -10,10 +10,10 @@ import pytest
 
 from commands import neo
 from compiler import CompileError, compile_model
-from compiler.gates import enforce
-from compiler.job import Gates, Job, Outcome
-from compiler.quantities import read_memory, read_size
-from compiler.report import MAX_BARS, render_report
+from compiler.display.report import MAX_BARS, render_report
+from compiler.request.gates import enforce
+from compiler.request.job import Gates, Job, Outcome
+from compiler.request.quantities import read_memory, read_size
 from graphs import Net
 
 HOSTILE = '</td><script>document.title="run"</script><img src=x onerror=alert(1)> & $body "\''

@@ -7,7 +7,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from compiler.row_axis import RowAxis, find_row_axis
+from compiler.artifact.row_axis import RowAxis, find_row_axis
 from compiler.serving.loading import LazyModel, Memory
 from compiler.serving.merging import answer_all
 from graphs import Net, compile_here

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 from commands import python, unpack
-from compiler.codegen.toolchain import link_runtime
 from compiler.runtime import Model
 from compiler.runtime.neo_runtime import loaded_digest
 from compiler.targets import find_target
+from compiler.toolchain.zig import link_runtime
 
 LONG = os.environ.get("NEO_TEST_LONG")  # the rows that take a first link of their own
 STORED = Path(__file__).parent / "recorded/artifact-1.tar.gz"

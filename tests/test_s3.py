@@ -16,10 +16,12 @@ from botocore.validate import ParamValidator
 from moto.server import ThreadedMotoServer
 
 from commands import neo, python
-from compiler import CompileError, compile_model, s3, storage
-from compiler.job import Job
-from compiler.neo_request import REQUEST, Request
-from compiler.stopping import Deadline
+from compiler import CompileError, compile_model
+from compiler.jobs import storage
+from compiler.request.job import Job
+from compiler.request.neo_request import REQUEST, Request
+from compiler.system import s3
+from compiler.system.stopping import Deadline
 
 
 @pytest.fixture(scope="module")

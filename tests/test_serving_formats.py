@@ -12,10 +12,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from compiler.row_axis import RowAxis
+from compiler.artifact.row_axis import RowAxis
+from compiler.artifact.signature import DTYPES
 from compiler.serving.failures import Refusal
 from compiler.serving.formats.media import Exchange, negotiate
-from compiler.signature import DTYPES
 from servers import CSV, JSON, LIBSVM, NPY, NPZ, npy, npz
 
 NAN = np.nan

@@ -15,7 +15,7 @@ from sklearn.preprocessing import MaxAbsScaler
 from xgboost import XGBRegressor
 
 from compiler import pipeline
-from compiler.job import Job
+from compiler.request.job import Job
 from servers import LIBSVM, serving
 
 RANDOM = np.random.default_rng(0)

@@ -10,11 +10,13 @@ import psutil
 import pytest
 
 from commands import pack, wait_for
-from compiler import api, handover, storage
+from compiler import api
 from compiler.errors import InputError
-from compiler.job import Job
+from compiler.jobs import storage
 from compiler.loaders import load_model
-from compiler.sidecar_settings import read_settings
+from compiler.request.job import Job
+from compiler.sidecar.settings import read_settings
+from compiler.unpack import handover
 from graphs import tiny
 
 

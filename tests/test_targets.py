@@ -13,10 +13,10 @@ from skl2onnx import to_onnx
 import estimators
 from compiler.codegen import build
 from compiler.errors import InputError
-from compiler.job import ARCHIVE_NAME
 from compiler.kernels.forest_walk import ForestWalk
 from compiler.kernels.interface import build_function
 from compiler.kernels.product import Product
+from compiler.request.job import ARCHIVE_NAME
 from compiler.runtime import Model, ModelError
 from compiler.targets import catalogue, find_target
 from compiler.targets.table import REFUSALS

@@ -12,8 +12,8 @@ from graphs import Net, classifier, compile_here, needs_qemu, tiny
 
 BREAK_MULTIPLY = """
 import sys
-if "compiler.worker" in sys.orig_argv:
-    from compiler.tvm_startup import load_tvm
+if "compiler.isolation.worker" in sys.orig_argv:
+    from compiler.importer.tvm_startup import load_tvm
     load_tvm()
     from compiler.kernels import scalar_ops
     scalar_ops.FUNCTIONS["multiply"] = lambda a, b: a * b * scalar_ops.like(1.01, a)

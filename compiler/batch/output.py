@@ -9,13 +9,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from compiler import log, storage
 from compiler.batch.jobs_file import Item
 from compiler.batch.results import Results, job_json
-from compiler.defaults import DEFAULT_TIMEOUT
-from compiler.job import Job, Outcome
-from compiler.locations import Location
-from compiler.stopping import Deadline
+from compiler.jobs import storage
+from compiler.request.defaults import DEFAULT_TIMEOUT
+from compiler.request.job import Job, Outcome
+from compiler.system import log
+from compiler.system.locations import Location
+from compiler.system.stopping import Deadline
 
 
 class Progress:

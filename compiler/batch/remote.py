@@ -9,16 +9,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from compiler.building import build_jobs
-from compiler.cache_key import code_digest
 from compiler.errors import InputError, caught
-from compiler.job import ARCHIVE_NAME, Job, Listener, Outcome
-from compiler.locations import local
-from compiler.scratch import private_folder
-from compiler.source_files import source_files
+from compiler.jobs.building import build_jobs
+from compiler.request.job import ARCHIVE_NAME, Job, Listener, Outcome
+from compiler.system.locations import local
+from compiler.system.scratch import private_folder
+from compiler.unpack.source_files import source_files
+from compiler.version import code_digest
 
 if TYPE_CHECKING:
-    from compiler.cluster import Cluster
+    from compiler.system.cluster import Cluster
 
 MAX_SENT_BYTES = 2 << 30  # a model passes through the memory of this machine, the scheduler and the worker
 

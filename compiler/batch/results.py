@@ -10,10 +10,10 @@ from typing import Any
 from xml.etree import ElementTree
 
 from compiler.batch.jobs_file import Item
-from compiler.gates import readings
-from compiler.job import Job, Outcome
-from compiler.log import printable
-from compiler.quantities import show_size
+from compiler.request.gates import readings
+from compiler.request.job import Job, Outcome
+from compiler.request.quantities import show_size
+from compiler.system.log import printable
 
 FORMAT_VERSION = 1
 _HEAD = ("Model", "Target", "Status", "Verified", "Size", "Latency", "Time", "Artifact or reason")

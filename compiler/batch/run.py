@@ -9,9 +9,9 @@ from functools import partial
 from compiler.api import Build, run_jobs
 from compiler.batch.jobs_file import Item
 from compiler.batch.remote import build_on
-from compiler.building import build_jobs
-from compiler.job import Job, Outcome
-from compiler.parallel import side_by_side
+from compiler.jobs.building import build_jobs
+from compiler.request.job import Job, Outcome
+from compiler.system.parallel import side_by_side
 from compiler.targets.host import usable_threads
 
 MAX_DEFAULT_WORKERS = 4  # each may hold a framework, and compiles on several threads
@@ -37,7 +37,7 @@ def run_batch(
         build: Build = build_jobs
         usual = min(usable_threads(), MAX_DEFAULT_WORKERS)
         if scheduler:
-            from compiler.cluster import connect
+            from compiler.system.cluster import connect
 
             cluster = stack.enter_context(connect(scheduler))
             build, usual = partial(build_on, cluster), max(cluster.slots(), MAX_DEFAULT_WORKERS)

@@ -1,1 +1,1 @@
-"""From an optimised graph to `compiled.so` and `compiled.params`: layouts, the driver, the memory plan, the link."""
+"""The code generation stage: a lowered program becomes `compiled.so` and `compiled.params`."""

@@ -13,14 +13,15 @@ from typing import Any
 import tvm
 from tvm import tirx
 
-from compiler.codegen import params_file, toolchain
-from compiler.codegen.driver import Program
+from compiler.codegen import params_file
 from compiler.codegen.emit_c import emit_driver
 from compiler.codegen.llvm import llvm_target
 from compiler.gpu import program as gpu_program
 from compiler.kernels.interface import Kernel, build_function
+from compiler.lowering.program import Program
 from compiler.targets import Cpu, Device, Gpu, Target
 from compiler.targets.host import usable_threads
+from compiler.toolchain import zig
 
 Progress = Callable[[int, int], None]
 GPU_SOURCE = "kernels.cl"
@@ -87,9 +88,9 @@ def generate(
 def link(generated: Generated, cpu: Cpu, artifact: Path) -> None:
     artifact.mkdir(parents=True, exist_ok=True)
     library = artifact / "compiled.so"
-    toolchain.link_model(cpu, generated.driver, generated.objects, generated.digest, library)
+    zig.link_model(cpu, generated.driver, generated.objects, generated.digest, library)
     params_file.write_header(
         generated.params.rename(artifact / "compiled.params"), generated.digest, library, generated.device
     )
-    toolchain.link_runtime(cpu, artifact / cpu.architecture.runtime_name)
-    shutil.copyfile(toolchain.RUNTIME_SOURCES / "dlr.h", artifact / "dlr.h")
+    zig.link_runtime(cpu, artifact / cpu.architecture.runtime_name)
+    shutil.copyfile(zig.RUNTIME_SOURCES / "dlr.h", artifact / "dlr.h")

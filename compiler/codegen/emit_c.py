@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from compiler.codegen.driver import Block, Buffer, Call, Fail, If, Loop, Program, ReadSize, Require, SetSize, View
-from compiler.codegen.memory_plan import Region, plan_memory
 from compiler.gpu.schedules import schedule
 from compiler.ir import sizes
 from compiler.ir.sizes import Size, Symbol
 from compiler.kernels.bands import Bands
 from compiler.kernels.interface import Kernel
+from compiler.lowering.memory_plan import Region, plan_memory
+from compiler.lowering.program import Block, Buffer, Call, Fail, If, Loop, Program, ReadSize, Require, SetSize, View
 from compiler.targets import Device, Target
 
 _FUNCTIONS = {name: f"neo_{name}({{}}, {{}})".format for name in ("add", "mul", "floordiv", "min", "max")}

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from compiler.codegen.driver import Buffer
-from compiler.codegen.memory_plan import aligned
 from compiler.kernels.tiling import OVERREAD_BYTES
+from compiler.lowering.memory_plan import aligned
+from compiler.lowering.program import Buffer
 
 MAGIC = b"NEOPARAM"
 VERSION = 1

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from compiler.codegen.driver import Program
-from compiler.codegen.lower import lower
-from compiler.codegen.overwrite_residuals import overwrite_residuals
 from compiler.gpu.program import lower_for_gpu
 from compiler.gpu.text import NotForGpuError
 from compiler.ir.graph import Graph
+from compiler.lowering.lower import lower
+from compiler.lowering.overwrite_residuals import overwrite_residuals
+from compiler.lowering.program import Program
 from compiler.passes import specialise
 from compiler.targets import Target
 from compiler.targets.catalogue import GPU_TESTING

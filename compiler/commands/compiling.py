@@ -28,9 +28,9 @@ from compiler.commands.options import (
     timeout_option,
     trust_option,
 )
-from compiler.defaults import DEFAULT_MAX_ERROR, DOWNLOAD_DIR, PRECISIONS
-from compiler.quantities import read_amount, read_duration, read_size
-from compiler.stopping import STOP_SIGNALS
+from compiler.request.defaults import DEFAULT_MAX_ERROR, DOWNLOAD_DIR, PRECISIONS
+from compiler.request.quantities import read_amount, read_duration, read_size
+from compiler.system.stopping import STOP_SIGNALS
 
 
 @click.command("compile")
@@ -66,9 +66,11 @@ def compile_command(as_json: bool, cli_input_json: str | None, **options: Any) -
 
     Prints the artifact's path, or with --cli-input-json a DescribeCompilationJob response.
     """
-    from compiler import api, log, terminal
-    from compiler.job import Job
-    from compiler.neo_request import Request
+    from compiler import api
+    from compiler.display import terminal
+    from compiler.request.job import Job
+    from compiler.request.neo_request import Request
+    from compiler.system import log
 
     context, request = click.get_current_context(), None
     if cli_input_json is not None:
@@ -106,12 +108,13 @@ def batch(jobs: Path, workers: int | None, scheduler: str | None, as_json: bool,
     JOBS is a list such as [{"model": "a.tar.gz", "targets": ["ml_c5", "rasp4b"]}], whose other keys are the options
     of `compile`. Prints a table, and exits with the status of the first job that failed.
     """
-    from compiler import log, terminal
     from compiler.batch import output
     from compiler.batch.jobs_file import read_jobs
     from compiler.batch.results import Results
     from compiler.batch.run import run_batch
-    from compiler.locations import locate
+    from compiler.display import terminal
+    from compiler.system import log
+    from compiler.system.locations import locate
 
     folder, junit = locate(options.pop("output_dir") or "."), options.pop("junit")
     items = read_jobs(jobs, folder, options)
@@ -145,7 +148,7 @@ def sidecar(folder: Path, watch: bool, debug: bool, **options: Any) -> None:
     FRAMEWORK, INPUT_SHAPE, TARGET_DEVICE and COMPILER_OPTIONS.
     """
     signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)  # held until the sidecar can answer them
-    from compiler.sidecar import Sidecar
+    from compiler.sidecar.service import Sidecar
 
     sys.exit(Sidecar(folder.absolute(), options, debugging()).serve(watch))
 

@@ -20,7 +20,7 @@ from compiler.commands.options import (
     threads_option,
     trust_option,
 )
-from compiler.quantities import read_duration
+from compiler.request.quantities import read_duration
 
 
 @click.command()
@@ -33,8 +33,10 @@ from compiler.quantities import read_duration
 @reports_failure
 def inspect(path: str, as_json: bool, **options: Any) -> None:
     """Show inputs, outputs, and a config to paste."""
-    from compiler import api, artifact_tasks, terminal
-    from compiler.job import Job
+    from compiler import api
+    from compiler.display import terminal
+    from compiler.measure import artifact_tasks
+    from compiler.request.job import Job
 
     if artifact_tasks.is_artifact(Path(path)):
         description = artifact_tasks.describe_artifact(Path(path))
@@ -51,7 +53,9 @@ def inspect(path: str, as_json: bool, **options: Any) -> None:
 @reports_failure
 def run(artifact: Path, inputs: Path, output: Path, threads: int | None) -> None:
     """Run an artifact once."""
-    from compiler import artifact_tasks, log, terminal
+    from compiler.display import terminal
+    from compiler.measure import artifact_tasks
+    from compiler.system import log
 
     outputs = artifact_tasks.run_artifact(artifact, inputs, output, threads)
     if not log.as_json:
@@ -79,7 +83,8 @@ def run(artifact: Path, inputs: Path, output: Path, threads: int | None) -> None
 @reports_failure
 def bench(as_json: bool, **options: Any) -> None:
     """Measure an artifact's latency on this machine."""
-    from compiler import artifact_tasks, terminal
+    from compiler.display import terminal
+    from compiler.measure import artifact_tasks
 
     (print_json if as_json else terminal.show_benchmark)(artifact_tasks.bench_artifact(**options))
 
@@ -89,9 +94,9 @@ def bench(as_json: bool, **options: Any) -> None:
 @reports_failure
 def targets(as_json: bool) -> None:
     """List the devices that --target takes."""
+    from compiler.display.terminal import show_targets
     from compiler.targets import all_targets
     from compiler.targets.catalogue import describe
-    from compiler.terminal import show_targets
 
     (print_json if as_json else show_targets)(list(map(describe, all_targets())))
 

@@ -12,10 +12,10 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from compiler.defaults import DEFAULT_TIMEOUT
 from compiler.errors import caught
-from compiler.quantities import read_duration, read_memory
-from compiler.stopping import Stop, stop_on_signals
+from compiler.request.defaults import DEFAULT_TIMEOUT
+from compiler.request.quantities import read_duration, read_memory
+from compiler.system.stopping import Stop, stop_on_signals
 
 PATH = click.Path(path_type=Path, readable=False)
 TYPED = ParameterSource.COMMANDLINE
@@ -24,7 +24,7 @@ PLACE = click.Path(readable=False)  # it stays text, since it may be an s3:// UR
 
 def _set_log_format(context: click.Context, _: click.Parameter, value: str | None) -> None:
     if value and not (context.meta.get("log_format") and context.get_parameter_source("log_format") != TYPED):
-        from compiler import log
+        from compiler.system import log
 
         context.meta["log_format"], log.as_json = value, value == "json"
 
@@ -80,7 +80,7 @@ def reports_failure(command: Callable[..., None]) -> Callable[..., None]:
     @debug_option
     @functools.wraps(command)
     def run(debug: bool, **options: Any) -> None:
-        from compiler.terminal import show_error
+        from compiler.display.terminal import show_error
 
         try:
             with stop_on_signals():

@@ -13,7 +13,7 @@ import click
 
 from compiler.commands.options import PATH, reports_failure, threads_option
 from compiler.errors import missing_extra
-from compiler.quantities import MIB, read_amount, read_duration, read_size
+from compiler.request.quantities import MIB, read_amount, read_duration, read_size
 from compiler.serving import settings
 from compiler.serving.settings import host_name, read_condition
 
@@ -133,8 +133,9 @@ def serve(root: Path | None, host: str, port: int, capture: int | None, **option
 @reports_failure
 def samples(capture: Path, output: Path, model: str | None, match: tuple[tuple[str, str], ...], **options: Any) -> None:
     """Turn captured requests into a file for --sample-inputs."""
-    from compiler import log, terminal
+    from compiler.display import terminal
     from compiler.serving.capture.samples import write_samples
+    from compiler.system import log
 
     arrays = write_samples(capture, output, [*match, *([("model", model)] if model else [])], **options)
     if not log.as_json:

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from compiler.codegen.driver import If, Loop, Program, ReadSize, Require, SetSize, walk
-from compiler.codegen.lower import lower
 from compiler.gpu import nvrtc, text
 from compiler.gpu.schedules import schedule, template
 from compiler.gpu.text import NotForGpuError
@@ -15,6 +13,8 @@ from compiler.ir.graph import Graph
 from compiler.kernels.builder import Fault
 from compiler.kernels.interface import Kernel
 from compiler.kernels.reduction import Reduction
+from compiler.lowering.lower import lower
+from compiler.lowering.program import If, Loop, Program, ReadSize, Require, SetSize, walk
 from compiler.targets import Device, Gpu, cpus
 
 MAX_ELEMENTS = 2_000_000_000  # kernels index with 32 bits

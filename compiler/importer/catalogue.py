@@ -9,7 +9,7 @@ import onnx
 
 from compiler.importer.converters import CONVERTERS
 from compiler.importer.onnx_to_relax import is_supported
-from compiler.own_operators import DOMAIN
+from compiler.onnx_tools.own_operators import DOMAIN
 
 
 def markdown() -> Iterator[str]:

@@ -15,10 +15,10 @@ import numpy as np
 import onnx
 from onnx import TensorProto
 
-from compiler.blame import raise_if_ours
 from compiler.ir import sizes
 from compiler.ir.sizes import Size
-from compiler.onnx_session import open_session
+from compiler.onnx_tools.session import open_session
+from compiler.system.blame import raise_if_ours
 
 Known = Sequence[np.ndarray | None]
 

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import onnx
 
-from compiler.importer.onnx_node import OnnxNode, Tensor, layer_name
+from compiler.importer.onnx_node import OnnxNode, Tensor
+from compiler.onnx_tools.graphs import layer_name
 
 # Their definitions need random numbers, or types and operators that we lack.
 _NOT_EXPANDED = {"Bernoulli", "Pack", "Unpack", "SequenceMap"}

@@ -11,6 +11,7 @@ from typing import Any
 import tvm
 from tvm import s_tir, tirx
 
+from compiler.artifact.signature import DTYPES
 from compiler.importer.graph_builder import GraphBuilder
 from compiler.importer.prim_sizes import SizeTable, UnknownSizeError
 from compiler.ir import formula as f
@@ -18,7 +19,6 @@ from compiler.ir.formula import Formula
 from compiler.ir.graph import Value
 from compiler.ir.sizes import Shape
 from compiler.kernels.scalar_ops import FUNCTIONS, identity
-from compiler.signature import DTYPES
 
 _BINARY = {
     tirx.Add: "add",

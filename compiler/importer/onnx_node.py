@@ -19,6 +19,7 @@ from compiler.importer.data_sizes import as_sizes, holds_sizes
 from compiler.importer.folding import size_array, type_of
 from compiler.importer.prim_sizes import SizeTable
 from compiler.ir.sizes import Shape, Size, Symbolic, product
+from compiler.onnx_tools.graphs import layer_name
 
 Expr: TypeAlias = Any
 Tensor: TypeAlias = Any  # a Relax expression, or a known array (see `folding.py`)
@@ -34,10 +35,6 @@ class Stacked:
     """A sequence that a loop has filled, held as one tensor. Its length may be known only at run time."""
 
     tensor: Tensor
-
-
-def layer_name(proto: onnx.NodeProto) -> str:
-    return proto.name or next((name for name in proto.output if name), proto.op_type)
 
 
 @dataclass

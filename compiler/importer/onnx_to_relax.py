@@ -15,7 +15,7 @@ import onnx.inliner
 import tvm
 from tvm import relax
 
-from compiler.blame import raise_if_ours
+from compiler.artifact.signature import TensorSpec
 from compiler.errors import CompileError, InputError, first_line, unsupported_operators
 from compiler.importer.constants import shareable
 from compiler.importer.converters import CONVERTERS
@@ -23,11 +23,11 @@ from compiler.importer.converters.broadcasting import ALIGNERS
 from compiler.importer.data_sizes import untangled
 from compiler.importer.folding import fold
 from compiler.importer.functions import expand_function, has_function
-from compiler.importer.onnx_graphs import constant_value, live_nodes, read_tensor
-from compiler.importer.onnx_node import Context, OnnxNode, Stacked, Tensor, TensorList, layer_name
+from compiler.importer.onnx_node import Context, OnnxNode, Stacked, Tensor, TensorList
 from compiler.importer.prim_sizes import SizeTable
 from compiler.importer.stock import STOCK, convert_with_stock
-from compiler.signature import TensorSpec
+from compiler.onnx_tools.graphs import constant_value, layer_name, live_nodes, read_tensor
+from compiler.system.blame import raise_if_ours
 
 MIN_OPSET = 7
 _STANDARD = ("", "ai.onnx")

@@ -9,7 +9,7 @@ import numpy as np
 import tvm
 from tvm import relax
 
-from compiler.blame import raise_if_ours
+from compiler.artifact.signature import DTYPES
 from compiler.errors import InputError, unsupported_operators
 from compiler.importer import markers
 from compiler.importer.blocks import BlockReader
@@ -18,7 +18,7 @@ from compiler.importer.lift_tir import NotLiftableError, lift
 from compiler.importer.prim_sizes import SizeTable, UnknownSizeError
 from compiler.importer.relax_ops import RULES, RelaxCall
 from compiler.ir.graph import Graph, Value
-from compiler.signature import DTYPES
+from compiler.system.blame import raise_if_ours
 
 
 class _Reader:

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
+from compiler.artifact.row_axis import declared_axis
 from compiler.independence.claims import Batch, ByRow, Claim, Premise, UnprovedError, broadcast_from, require
 from compiler.independence.indices import Index, own_row_premises
 from compiler.ir import ops, sizes
 from compiler.ir.formula import Formula
 from compiler.ir.graph import Graph, Node, Value
 from compiler.ir.sizes import Shape, Size, Symbol
-from compiler.row_axis import declared_axis
 
 
 def find_obstacle(graph: Graph) -> str | None:

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from compiler.artifact.signature import TensorSpec
 from compiler.ir import formula as f
 from compiler.ir import ops, sizes
 from compiler.ir.formula import Formula
 from compiler.ir.sizes import Shape, Symbol
-from compiler.signature import TensorSpec
 
 
 @dataclass(eq=False)

@@ -1,8 +1,5 @@
 """The loader factory, and one loader per framework."""
 
-from compiler.defaults import DOWNLOAD_DIR
-from compiler.frameworks import Framework
-from compiler.handover import COMPILATION_START
 from compiler.loaders.base import AbstractModelLoader
 from compiler.loaders.factory import (
     extract_model_artifacts,
@@ -12,6 +9,9 @@ from compiler.loaders.factory import (
     validate_input_shape,
 )
 from compiler.loaders.registry import FRAMEWORK_TO_MODEL_LOADER, get_model_loader_for_framework
+from compiler.request.defaults import DOWNLOAD_DIR
+from compiler.request.frameworks import Framework
+from compiler.unpack.handover import COMPILATION_START
 
 __all__ = [
     "COMPILATION_START",

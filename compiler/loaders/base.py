@@ -9,13 +9,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
-from compiler.blame import raise_if_ours
 from compiler.errors import CompileError, InputError, first_line
-from compiler.frameworks import TITLES, Framework
-from compiler.input_config import InputConfig, read_config
-from compiler.job import PathLike
 from compiler.loaders.detect import list_names, looks_like, other_framework_hint
 from compiler.loaders.source import LoadSettings, SourceModel
+from compiler.request.frameworks import TITLES, Framework
+from compiler.request.input_config import InputConfig, read_config
+from compiler.request.job import PathLike
+from compiler.system.blame import raise_if_ours
 
 _HANDLERS = "inference.py"
 

@@ -9,10 +9,10 @@ import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from compiler.blame import raise_if_ours
 from compiler.errors import InputError
-from compiler.frameworks import TITLES, Framework
 from compiler.loaders.pickles.compression import decompressed
+from compiler.request.frameworks import TITLES, Framework
+from compiler.system.blame import raise_if_ours
 
 _HEAD_BYTES = 1 << 16
 _NAMES_SHOWN = 8

@@ -8,15 +8,15 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from compiler import handover
-from compiler.archive import extract, files_in
 from compiler.errors import InputError
-from compiler.frameworks import TITLES, Framework, find_framework
-from compiler.input_config import read_config, require_names
-from compiler.job import PathLike
 from compiler.loaders.base import AbstractModelLoader
 from compiler.loaders.detect import detect_framework, other_framework_hint
 from compiler.loaders.registry import get_model_loader_for_framework
+from compiler.request.frameworks import TITLES, Framework, find_framework
+from compiler.request.input_config import read_config, require_names
+from compiler.request.job import PathLike
+from compiler.unpack import handover
+from compiler.unpack.archive import extract, files_in
 
 
 def _folder(given: PathLike | None) -> Path:

@@ -11,15 +11,15 @@ from pathlib import Path
 import onnx
 from google.protobuf.message import DecodeError, Message
 
-from compiler.blame import raise_if_ours
+from compiler.artifact.signature import DTYPES
 from compiler.errors import InputError, first_line
-from compiler.frameworks import Framework
-from compiler.input_config import Dimension, PartialSpec, resolve_inputs
 from compiler.loaders.base import AbstractModelLoader
 from compiler.loaders.onnx_classes import use_plain_outputs
 from compiler.loaders.onnx_reference import open_onnx_reference
 from compiler.loaders.source import SourceModel
-from compiler.signature import DTYPES
+from compiler.request.frameworks import Framework
+from compiler.request.input_config import Dimension, PartialSpec, resolve_inputs
+from compiler.system.blame import raise_if_ours
 
 MAX_FILE_BYTES = 2**31 - 1  # protobuf's limit; larger models keep their weights as external data
 MAX_HELD_BYTES = 128 << 20

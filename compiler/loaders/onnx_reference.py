@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from compiler.blame import raise_if_ours
 from compiler.errors import InputError, first_line
 from compiler.loaders.source import Reference
-from compiler.onnx_session import folder_if_needed, open_session
-from compiler.own_operators import evaluator, uses_own_operators
+from compiler.onnx_tools.own_operators import evaluator, uses_own_operators
+from compiler.onnx_tools.session import folder_if_needed, open_session
+from compiler.system.blame import raise_if_ours
 
 # The model is valid, but ONNX Runtime has no kernel for one of its types, or is older than it.
 _BEYOND_RUNTIME = ("NOT_IMPLEMENTED", "Unsupported model IR version", "official support")

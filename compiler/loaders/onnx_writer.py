@@ -12,11 +12,11 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from compiler.blame import raise_if_ours
+from compiler.artifact.signature import TensorSpec
 from compiler.errors import CompileError, InputError, InvalidAttributeError, UnsupportedAttributeError, first_line
 from compiler.ir.forest import Forest
-from compiler.own_operators import DOMAIN, uses_own_operators
-from compiler.signature import TensorSpec
+from compiler.onnx_tools.own_operators import DOMAIN, uses_own_operators
+from compiler.system.blame import raise_if_ours
 
 OPSET = 21
 MAX_WEIGHT_BYTES = 2**31 - 2**24  # the graph is one protobuf message

@@ -7,8 +7,8 @@ import importlib.util
 from collections.abc import Iterator, Mapping
 
 from compiler.errors import InputError
-from compiler.frameworks import TITLES, Framework, find_framework
 from compiler.loaders.base import AbstractModelLoader
+from compiler.request.frameworks import TITLES, Framework, find_framework
 
 _LOADERS = {
     Framework.ONNX: "onnx_loader.OnnxModelLoader",

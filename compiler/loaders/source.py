@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from compiler.signature import TensorSpec
+from compiler.artifact.signature import TensorSpec
 
 if TYPE_CHECKING:
     import numpy as np

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from compiler.artifact.samples import Inputs
+from compiler.artifact.signature import TensorSpec
 from compiler.errors import InputError
-from compiler.signature import TensorSpec
-from compiler.verify.samples import Inputs
 
 ONE_IN = 4
 MAX_MEASURED = 128  # runs; one run may hold any number of rows

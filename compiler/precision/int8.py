@@ -10,11 +10,11 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from compiler.blame import raise_if_ours
+from compiler.artifact.samples import Inputs
 from compiler.errors import InputError, first_line
-from compiler.onnx_session import open_session
+from compiler.onnx_tools.session import open_session
 from compiler.precision.products import Product, round_data, round_weights
-from compiler.verify.samples import Inputs
+from compiler.system.blame import raise_if_ours
 
 MAX_SAMPLES = 512
 

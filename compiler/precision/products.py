@@ -11,10 +11,10 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from compiler.blame import raise_if_ours
 from compiler.errors import InputError, first_line
 from compiler.ir.packing import Packing
-from compiler.onnx_session import open_session
+from compiler.onnx_tools.session import open_session
+from compiler.system.blame import raise_if_ours
 
 OPSET = 13  # the first with bfloat16
 

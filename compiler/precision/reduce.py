@@ -9,16 +9,16 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
+from compiler.artifact.samples import Inputs
 from compiler.errors import InputError
 from compiler.ir.packing import Packing, packings
 from compiler.loaders.onnx_reference import open_onnx_reference
 from compiler.loaders.source import Reference, SourceModel
-from compiler.own_operators import uses_own_operators
+from compiler.onnx_tools.own_operators import uses_own_operators
 from compiler.precision.held_out import split_samples
 from compiler.precision.int8 import quantise
 from compiler.precision.products import find_products, round_data, round_weights, simplify
 from compiler.targets import Cpu
-from compiler.verify.samples import Inputs
 
 MAX_WEIGHT_BYTES = 1 << 30  # the graph holds them twice for a while, and an ONNX message is at most 2 GiB
 

@@ -15,7 +15,7 @@ import pyarrow.csv as arrow_csv
 from compiler.errors import InputError
 from compiler.predict.csv_layout import BLANKS, MAX_RECORD_BYTES, Layout, Record, records
 from compiler.predict.tables import DoubtfulRow
-from compiler.stopping import raise_if_stopped
+from compiler.system.stopping import raise_if_stopped
 
 BLOCK_BYTES = 2 << 20
 

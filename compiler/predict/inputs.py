@@ -7,12 +7,12 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
-from compiler import log
 from compiler.errors import InputError
 from compiler.predict.csv_file import CsvOptions, CsvReader
 from compiler.predict.names import show_names
 from compiler.predict.parquet import MAGIC, ParquetReader
 from compiler.predict.tables import TableReader, with_retries
+from compiler.system import log
 
 MAX_FILES = 100_000
 _PARQUET_NAME = re.compile(r".*\.(parquet|parq|pq)", re.I)

@@ -10,8 +10,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from compiler.atomic import write_atomically
 from compiler.predict.tables import FileReader
+from compiler.system.atomic import write_atomically
 
 MAGIC = b"PAR1"
 RESULT_NAME = "predictions.parquet"

@@ -12,9 +12,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from compiler import log
+from compiler.artifact.row_axis import find_row_axis, is_tabular, why_unproved
 from compiler.errors import InputError
-from compiler.parallel import side_by_side
 from compiler.predict.csv_file import CsvOptions
 from compiler.predict.inputs import list_files, open_table
 from compiler.predict.kept import common_type
@@ -23,8 +22,9 @@ from compiler.predict.names import Names, show_names
 from compiler.predict.scorer import Scorer
 from compiler.predict.source import Source
 from compiler.predict.tables import TableReader, with_retries
-from compiler.row_axis import find_row_axis, is_tabular, why_unproved
 from compiler.runtime import Model
+from compiler.system import log
+from compiler.system.parallel import side_by_side
 
 _BATCH_BYTES = 16 << 20
 _MAX_BATCH_ROWS = 1 << 14

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from compiler.errors import CompileError, caught
 from compiler.predict.shard import Shard
-from compiler.stopping import raise_if_stopped
+from compiler.system.stopping import raise_if_stopped
 
 _POLL_SECONDS = 0.05
 

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-from compiler import log
+from compiler.system import log
 
 _POLL_SECONDS = 0.2
 

@@ -9,9 +9,7 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from compiler import log
 from compiler.errors import InputError
-from compiler.parallel import side_by_side
 from compiler.predict.parquet import RESULT_NAME, ParquetWriter
 from compiler.predict.plan import Plan, Request, make_plan
 from compiler.predict.process import run_in_process
@@ -19,6 +17,8 @@ from compiler.predict.progress import show_progress
 from compiler.predict.shard import Shard, load_model, run_on_cluster
 from compiler.predict.staging import Staging, check_ours, claim, clear, stage
 from compiler.predict.tables import TableWriter, with_retries
+from compiler.system import log
+from compiler.system.parallel import side_by_side
 
 MAX_DEFAULT_WORKERS = 16  # each holds the model; further cores become threads
 _SHARDS_PER_WORKER = 4  # so that one slow range does not leave the others idle
@@ -34,8 +34,8 @@ def _split(plan: Plan, pending: Sequence[int], workers: int) -> list[list[int]]:
 
 
 def _on_cluster(stack: ExitStack, scheduler: str) -> tuple[Callable[[Shard], None], int]:
-    from compiler.cache_key import code_digest
-    from compiler.cluster import connect
+    from compiler.system.cluster import connect
+    from compiler.version import code_digest
 
     cluster = stack.enter_context(connect(scheduler))
     return lambda shard: cluster.call(run_on_cluster, code_digest(), pickle.dumps(shard)), cluster.slots()

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from compiler.artifact.row_axis import RowAxis, dimensions
+from compiler.artifact.signature import show_shape
 from compiler.errors import InputError
 from compiler.predict.mapping import Feed, Kind
 from compiler.predict.tables import RowError
 from compiler.predict.tensors import Ragged, column_type, to_column
-from compiler.row_axis import RowAxis, dimensions
 from compiler.runtime import Model, ModelError
-from compiler.signature import show_shape
 
 MAX_CALL_ROWS = 2048
 MAX_ROW_ELEMENTS = 1 << 28

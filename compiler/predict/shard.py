@@ -16,7 +16,7 @@ from compiler.predict.source import Source
 from compiler.predict.staging import Staging, cannot_write
 from compiler.predict.tables import RowError
 from compiler.runtime import Model, ModelError
-from compiler.stopping import raise_if_stopped
+from compiler.system.stopping import raise_if_stopped
 
 
 class _CalledOffError(Exception):
@@ -109,7 +109,7 @@ class Shard:
 
 def run_on_cluster(code: str, request: bytes) -> None:
     """Runs on a Dask worker. The shard stays pickled until we know that both sides mean the same by it."""
-    from compiler.cache_key import code_digest
+    from compiler.version import code_digest
 
     if code != code_digest():
         raise InputError("The cluster's worker has another version of neo-compile. Install the same on every machine.")

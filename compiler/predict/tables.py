@@ -16,7 +16,7 @@ from typing import Protocol, TypeVar
 import pyarrow as pa
 
 from compiler.errors import InputError, first_line
-from compiler.stopping import raise_if_stopped
+from compiler.system.stopping import raise_if_stopped
 
 Result = TypeVar("Result")
 

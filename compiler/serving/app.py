@@ -16,7 +16,6 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from compiler import log
 from compiler.serving import metrics
 from compiler.serving.bodies import TOTAL_BYTES, Allowance, Body
 from compiler.serving.capture.routes import Capture
@@ -30,6 +29,7 @@ from compiler.serving.loading import LazyModel, Memory
 from compiler.serving.messages import json_reply, page, read_object, refusal_reply, reply_and_discard
 from compiler.serving.queueing import Call, Limits
 from compiler.serving.settings import Settings
+from compiler.system import log
 
 MAX_NAME_LENGTH = 1024
 _CONCURRENT_TRANSFORMS = 4  # enough to send one payload while another runs

@@ -10,10 +10,10 @@ from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from compiler import log
 from compiler.serving.bodies import ARRIVED
 from compiler.serving.failures import Refusal, as_refusal, bad_input
 from compiler.serving.messages import refusal_reply
+from compiler.system import log
 
 MAX_HEAD_BYTES = 64 << 10
 _LINGER_SECONDS = 1

@@ -20,7 +20,7 @@ from typing import Any
 
 import numpy as np
 
-from compiler.row_axis import RowAxis, find_row_axis
+from compiler.artifact.row_axis import RowAxis, find_row_axis
 from compiler.runtime.neo_runtime import Model, ModelError, _check_machine, read_metadata
 from compiler.serving.failures import BadArtifact, Refusal, as_refusal
 

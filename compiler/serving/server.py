@@ -15,7 +15,6 @@ from typing import Any
 import uvicorn
 import uvloop
 
-from compiler import log
 from compiler.errors import InputError
 from compiler.runtime import ModelError
 from compiler.serving.app import App
@@ -24,6 +23,7 @@ from compiler.serving.folder import Folder
 from compiler.serving.hosts import Hosts, is_loopback
 from compiler.serving.loading import LazyModel, check_runs_here
 from compiler.serving.settings import Settings
+from compiler.system import log
 
 DRAIN_SECONDS = 25  # SageMaker and Kubernetes kill 30 s after SIGTERM
 _KEEP_ALIVE_SECONDS = 75  # longer than a load balancer's, which would otherwise send on a closing connection

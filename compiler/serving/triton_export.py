@@ -16,14 +16,20 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from compiler.artifact.row_axis import dimensions
 from compiler.errors import InputError
-from compiler.row_axis import dimensions
 from compiler.runtime.neo_runtime import ModelError, read_metadata, unpack
 from compiler.serving.folder import model_name
 
 _SOURCE = Path(__file__).resolve().parents[1]
 _PACKAGE = "neo_compile"  # not `compiler`, so that an installed copy of another version cannot stand in for it
-_MODULES = ("runtime/neo_runtime.py", "row_axis.py", "serving/failures.py", "serving/loading.py", "serving/merging.py")
+_MODULES = (
+    "runtime/neo_runtime.py",
+    "artifact/row_axis.py",
+    "serving/failures.py",
+    "serving/loading.py",
+    "serving/merging.py",
+)
 _ARTIFACT_FILES = ("compiled.meta", "check.npz", "libdlr.so", "compiled.so", "compiled.params")
 
 Spec = Mapping[str, Any]

@@ -14,12 +14,12 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from compiler.blame import raise_if_ours
-from compiler.importer.onnx_node import layer_name
+from compiler.artifact.samples import Inputs
 from compiler.ir import ops
 from compiler.ir.graph import Graph
+from compiler.onnx_tools.graphs import layer_name
+from compiler.system.blame import raise_if_ours
 from compiler.verify.noise import inlined, open_graph, subgraphs
-from compiler.verify.samples import Inputs
 
 _ARMS = ("then_branch", "else_branch")
 

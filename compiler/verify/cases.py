@@ -8,14 +8,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from compiler.blame import raise_if_ours
+from compiler.artifact.samples import Inputs
+from compiler.artifact.signature import show_shape
 from compiler.errors import InputError, first_line
 from compiler.loaders.source import Reference
-from compiler.signature import show_shape
+from compiler.system.blame import raise_if_ours
 from compiler.verify.branches import Branch
 from compiler.verify.free_sizes import Shapes
 from compiler.verify.inputs import InputMaker
-from compiler.verify.samples import Inputs
 
 MAX_SAMPLES = 16
 MAX_STORED_BYTES = 4 << 20  # in check.npz, beyond the first case

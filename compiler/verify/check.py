@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from compiler.artifact.samples import Inputs
 from compiler.codegen.build import Progress
-from compiler.codegen.driver import Fail, walk
 from compiler.errors import VerificationError
 from compiler.ir.graph import Graph
 from compiler.loaders.source import SourceModel
+from compiler.lowering.program import Fail, walk
 from compiler.runtime import ModelError
 from compiler.verify.cases import Case
 from compiler.verify.compare import HALF_TOLERANCE, TOLERANCE, Agreement
@@ -21,7 +22,6 @@ from compiler.verify.expected import Expected, expected_outputs
 from compiler.verify.judge import Judge
 from compiler.verify.near_ties import NearTies, has_steps
 from compiler.verify.runners import Build, Run, Runner, choose_runner, runner_for_hard_cases
-from compiler.verify.samples import Inputs
 
 SKIPPED = {"Mode": "skipped", "Reference": None, "Error": None, "Tolerance": None, "Samples": 0}
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from compiler.artifact.signature import show_shape
 from compiler.errors import VerificationError
 from compiler.runtime.neo_runtime import element_errors
-from compiler.signature import show_shape
 from compiler.verify.cases import Case
 
 TOLERANCE = 1e-3

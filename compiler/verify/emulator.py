@@ -3,44 +3,17 @@
 from __future__ import annotations
 
 import io
-import os
-import platform
-import shlex
-import shutil
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from compiler.codegen.toolchain import run_cc
+from compiler.artifact.samples import Inputs
 from compiler.runtime import ModelError
 from compiler.targets import Cpu
-from compiler.targets.host import has_features
-from compiler.verify.samples import Inputs
-
-
-def qemu_command(cpu: Cpu) -> list[str] | None:
-    """None without qemu, a CPU model for it, or the target's C library."""
-    architecture = cpu.architecture
-    qemu = shutil.which(f"qemu-{architecture.qemu}") or shutil.which(f"qemu-{architecture.qemu}-static")
-    if not qemu or not cpu.qemu_name or not architecture.loader:
-        return None
-    command = [qemu, "-cpu", cpu.qemu_name]
-    if architecture.name == platform.machine() and not architecture.is_musl:
-        return [*command, "-E", "LD_LIBRARY_PATH=."]
-    loader = Path("/usr", architecture.loader)
-    if root := os.environ.get("QEMU_LD_PREFIX"):
-        loader = next(Path(root).glob(f"lib*/{loader.name}"), loader)
-    # Starting the loader by hand keeps it away from this machine's own libraries.
-    return [*command, str(loader), "--library-path", f".:{loader.parent}"] if loader.exists() else None
-
-
-def emulator_command(cpu: Cpu) -> list[str] | None:
-    """Wine is used only when NEO_WINE names it, since its first run fills a folder in the user's home."""
-    if cpu.architecture.system != "Windows":
-        return qemu_command(cpu)
-    return shlex.split(os.environ.get("NEO_WINE", "")) or None if has_features(cpu) else None
+from compiler.targets.emulators import emulator_command
+from compiler.toolchain.zig import run_cc
 
 
 class Emulator:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from compiler.artifact.samples import Inputs
 from compiler.errors import InputError
 from compiler.loaders.source import Reference, SourceModel
 from compiler.verify.branches import Branches, compared_sizes
@@ -18,7 +19,6 @@ from compiler.verify.inputs import InputMaker
 from compiler.verify.near_ties import NearTies
 from compiler.verify.quantisation import allow_for_quantisation, is_quantised
 from compiler.verify.runners import Build
-from compiler.verify.samples import Inputs
 
 MIN_CASES = 2
 MIN_QUANTISED_CASES = 6  # a spread needs several cases to show

@@ -6,9 +6,9 @@ import math
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
-from compiler.codegen.driver import Program, Require
 from compiler.ir import sizes
 from compiler.ir.sizes import Size, Symbol
+from compiler.lowering.program import Program, Require
 
 Sizes = dict[Symbol, int]
 Shapes = dict[str, tuple[int, ...]]

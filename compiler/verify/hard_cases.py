@@ -7,12 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from compiler.artifact.samples import Inputs
 from compiler.errors import CompileError
 from compiler.loaders.source import Reference
 from compiler.verify.cases import Case, answer
 from compiler.verify.hard_values import Kind, Slot, hard_kinds
 from compiler.verify.roles import Roles
-from compiler.verify.samples import Inputs
 
 # In multiply-adds, and not in seconds, so that a job gives the same artifact on every run. It is 12 runs of ResNet-50.
 MAX_WORK = 5e10

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from compiler.artifact.samples import Inputs
+from compiler.ir.forest_rows import RowSource, hard_batches, source_for
 from compiler.ir.graph import Graph
-from compiler.verify.forest_rows import RowSource, hard_batches, source_for
 from compiler.verify.roles import find_roles
-from compiler.verify.samples import Inputs
 
 _ATTEMPTS = 5
 

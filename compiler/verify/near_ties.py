@@ -14,10 +14,10 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from compiler.blame import raise_if_ours
+from compiler.artifact.samples import Inputs
 from compiler.runtime.neo_runtime import element_errors
+from compiler.system.blame import raise_if_ours
 from compiler.verify.noise import SIGN, open_graph, with_noise
-from compiler.verify.samples import Inputs
 
 _STEPS = {"ArgMax", "ArgMin", "TopK", "Hardmax", "Greater", "Less", "GreaterOrEqual", "LessOrEqual", "Round", "Floor"}
 _STEPS |= {"NonMaxSuppression", "If"}

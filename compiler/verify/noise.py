@@ -10,8 +10,8 @@ import onnx
 import onnx.inliner
 from onnx import TensorProto, helper
 
-from compiler.onnx_session import folder_if_needed, open_session
-from compiler.own_operators import evaluator, uses_own_operators
+from compiler.onnx_tools.own_operators import evaluator, uses_own_operators
+from compiler.onnx_tools.session import folder_if_needed, open_session
 
 SIGN = "neo_noise/sign"  # an input of the noisy graph, which multiplies all of its noise
 _STANDARD = ("", "ai.onnx")

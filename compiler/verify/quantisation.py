@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from compiler.importer.onnx_graphs import read_tensor
 from compiler.loaders.source import Reference
+from compiler.onnx_tools.graphs import read_tensor
 from compiler.verify.cases import Case
 from compiler.verify.near_ties import NearTies
 

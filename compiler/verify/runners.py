@@ -10,18 +10,19 @@ from typing import TypeAlias
 
 import numpy as np
 
+from compiler.artifact.samples import Inputs
 from compiler.codegen.build import Progress, generate, link
-from compiler.codegen.driver import Program
-from compiler.codegen.lower import lower
 from compiler.ir.graph import Graph
 from compiler.ir.sizes import Size
-from compiler.metadata import runtime_metadata, write_metadata
+from compiler.lowering.lower import lower
+from compiler.lowering.program import Program
+from compiler.packaging.metadata import runtime_metadata, write_metadata
 from compiler.runtime import Model, ModelError
 from compiler.targets import Device, Target, host_cpu, runs_here
+from compiler.targets.emulators import emulator_command
 from compiler.verify.cases import Case
-from compiler.verify.emulator import Emulator, emulator_command
+from compiler.verify.emulator import Emulator
 from compiler.verify.free_sizes import work_at
-from compiler.verify.samples import Inputs
 
 MAX_EMULATED_WORK = (
     1e9  # vector operations, for all cases together: about a CPU-minute of qemu, or one run of ResNet-50

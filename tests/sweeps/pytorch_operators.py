@@ -31,12 +31,12 @@ from torch.export import exported_program
 from torch.testing._internal.common_methods_invocations import op_db
 
 from compiler.errors import CompileError, InputError, first_line
+from compiler.importer.tvm_startup import load_tvm
 from compiler.loaders.base import read_source
 from compiler.loaders.pytorch.loader import PyTorchModelLoader
 from compiler.loaders.source import LoadSettings
-from compiler.onnx_session import open_session
+from compiler.onnx_tools.session import open_session
 from compiler.runtime import ModelError
-from compiler.tvm_startup import load_tvm
 from graphs import compile_file
 from sweeps.hard_values import ABSOLUTE, difference
 from sweeps.ledger import Outcome, known_refusals, run_sweep

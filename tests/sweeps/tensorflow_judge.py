@@ -9,10 +9,10 @@ import numpy as np
 
 from compiler import pipeline
 from compiler.errors import InputError
-from compiler.job import Job
+from compiler.importer.tvm_startup import load_tvm
 from compiler.loaders.onnx_reference import open_converted_reference
+from compiler.request.job import Job
 from compiler.runtime import Model
-from compiler.tvm_startup import load_tvm
 from sweeps.hard_values import ABSOLUTE, difference, hard_arrays
 from sweeps.ledger import Outcome
 

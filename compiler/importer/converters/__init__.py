@@ -28,7 +28,7 @@ from compiler.importer.converters import (
     signal,
     windows,
 )
-from compiler.own_operators import DOMAIN
+from compiler.onnx_tools.own_operators import DOMAIN
 
 _GROUPS = [arithmetic, control, conv_transpose, indexing, linear_algebra, normalisation, padding, quantised]
 _GROUPS += [recurrent, reductions, resize, sampling, selection, sequences, shapes, signal, windows]

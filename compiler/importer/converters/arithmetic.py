@@ -10,9 +10,9 @@ import numpy as np
 import onnx
 from tvm.relax import op
 
+from compiler.artifact.signature import DTYPES
 from compiler.importer.markers import write_function
 from compiler.importer.onnx_node import Expr, OnnxNode
-from compiler.signature import DTYPES
 
 
 def _target_type(node: OnnxNode) -> str:

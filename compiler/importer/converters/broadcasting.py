@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import zip_longest
 
+from compiler.artifact.signature import show_shape
 from compiler.errors import InputError
 from compiler.importer.onnx_node import OnnxNode, Tensor
 from compiler.ir.sizes import Shape, Size, symbols
-from compiler.signature import show_shape
 
 
 def common_shape(node: OnnxNode, shapes: Sequence[Shape]) -> Shape:

@@ -12,10 +12,10 @@ import onnx
 
 from compiler.importer.blocks import write_if, write_loop
 from compiler.importer.converters.broadcasting import restated
-from compiler.importer.onnx_graphs import live_nodes, names_used
 from compiler.importer.onnx_node import OnnxNode, Stacked, Tensor, TensorList
 from compiler.ir import sizes
 from compiler.ir.sizes import Size
+from compiler.onnx_tools.graphs import live_nodes, names_used
 
 ENDLESS = 2**31 - 1  # exporters write "no limit" as the largest int32 or int64
 MAX_UNROLLED = 256

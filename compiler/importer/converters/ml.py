@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import onnx
 
-from compiler import svm_graph
 from compiler.importer.converters.own import couple
 from compiler.importer.markers import write_require
 from compiler.importer.onnx_node import OnnxNode, Tensor
+from compiler.onnx_tools import svm_graph
 
 
 def numbers(node: OnnxNode, *names: str, dtype: Any = None) -> np.ndarray:

@@ -11,7 +11,7 @@ from compiler.importer.blocks import write_loop
 from compiler.importer.markers import write_forest, write_require
 from compiler.importer.onnx_node import OnnxNode, Tensor
 from compiler.ir.forest import Forest
-from compiler.own_operators import COUPLING_ERROR, COUPLING_TURNS
+from compiler.onnx_tools.own_operators import COUPLING_ERROR, COUPLING_TURNS
 
 
 def couple(node: OnnxNode, q: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ import onnx
 from tvm import te, tirx
 from tvm.relax import op
 
+from compiler.artifact.signature import show_shape
 from compiler.errors import InputError
 from compiler.importer.converters.broadcasting import common_shape
 from compiler.importer.data_sizes import may_be_anything, read_size
@@ -20,7 +21,6 @@ from compiler.importer.markers import write_require
 from compiler.importer.onnx_node import Expr, OnnxNode, Tensor
 from compiler.ir import sizes
 from compiler.ir.sizes import Size
-from compiler.signature import show_shape
 
 FAR = 2**31 - 1  # exporters write "to the end" as the largest int32 or int64
 

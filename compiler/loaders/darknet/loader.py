@@ -7,9 +7,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from compiler.artifact.signature import TensorSpec
 from compiler.errors import InputError, unsupported_operators
-from compiler.frameworks import Framework
-from compiler.input_config import PartialSpec, resolve_inputs
 from compiler.loaders.base import AbstractModelLoader
 from compiler.loaders.darknet.files import Section, Weights, read_cfg
 from compiler.loaders.darknet.heads import HEADS, decode
@@ -18,7 +17,8 @@ from compiler.loaders.darknet.network import Feature, Network
 from compiler.loaders.onnx_reference import open_converted_reference
 from compiler.loaders.onnx_writer import OnnxWriter
 from compiler.loaders.source import SourceModel
-from compiler.signature import TensorSpec
+from compiler.request.frameworks import Framework
+from compiler.request.input_config import PartialSpec, resolve_inputs
 
 
 class _NoWriter:

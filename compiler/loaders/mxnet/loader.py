@@ -11,10 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
+from compiler.artifact.signature import TensorSpec
 from compiler.errors import InputError, InvalidAttributeError, UnsupportedAttributeError, unsupported_operators
-from compiler.frameworks import Framework
-from compiler.input_config import InputConfig, PartialSpec, read_config, resolve_inputs
-from compiler.literals import decode
 from compiler.loaders.base import AbstractModelLoader
 from compiler.loaders.detect import list_names, looks_like
 from compiler.loaders.mxnet import arithmetic, detection_ops, neural_ops, tensor_ops
@@ -24,7 +22,9 @@ from compiler.loaders.mxnet.symbol import Node, Symbol, read_symbol
 from compiler.loaders.onnx_reference import open_converted_reference
 from compiler.loaders.onnx_writer import OnnxWriter, Wire
 from compiler.loaders.source import SourceModel
-from compiler.signature import TensorSpec
+from compiler.request.frameworks import Framework
+from compiler.request.input_config import InputConfig, PartialSpec, read_config, resolve_inputs
+from compiler.request.literals import decode
 
 CONVERTERS = arithmetic.CONVERTERS | neural_ops.CONVERTERS | tensor_ops.CONVERTERS | detection_ops.CONVERTERS
 _WEIGHT_NAME = re.compile(r"_(weight|bias|gamma|beta|(moving|running)_(mean|var))$")

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from compiler.errors import InputError
-from compiler.input_config import PartialSpec
+from compiler.request.input_config import PartialSpec
 
 _EXPORT_ADVICE = (
     "Build the model in Python, load its weights, call model.eval(), and save it with "

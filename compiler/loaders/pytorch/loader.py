@@ -13,18 +13,18 @@ import numpy as np
 import onnx
 import torch
 
-from compiler.blame import raise_if_ours
+from compiler.artifact.npz import read_inputs
+from compiler.artifact.signature import TensorSpec, show_shape
 from compiler.errors import CompileError, InputError
-from compiler.frameworks import Framework
-from compiler.input_config import InputConfig, PartialSpec, read_dtype, resolve_inputs, with_shared_batch
 from compiler.loaders.base import AbstractModelLoader
 from compiler.loaders.pytorch import to_onnx
 from compiler.loaders.pytorch.files import is_exported_program, is_program, stored_code, traced_inputs
 from compiler.loaders.pytorch.saved_graphs import move_to_cpu, refuse_training_mode, training_notes
 from compiler.loaders.pytorch.signature import dtype_name, example, flat_outputs, ordered_names
 from compiler.loaders.source import Reference, SourceModel
-from compiler.npz import read_inputs
-from compiler.signature import TensorSpec, show_shape
+from compiler.request.frameworks import Framework
+from compiler.request.input_config import InputConfig, PartialSpec, read_dtype, resolve_inputs, with_shared_batch
+from compiler.system.blame import raise_if_ours
 
 _MAX_GUESSES = 32
 

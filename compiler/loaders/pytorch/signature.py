@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from compiler.artifact.signature import TensorSpec
 from compiler.errors import InputError
-from compiler.input_config import InputConfig
-from compiler.signature import TensorSpec
+from compiler.request.input_config import InputConfig
 
 _EXAMPLE_SIZES = {"leading": 2, "other": 32}
 

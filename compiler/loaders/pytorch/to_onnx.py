@@ -12,13 +12,13 @@ import onnx
 import torch
 from torch.onnx._internal.exporter import _core
 
+from compiler.artifact.signature import TensorSpec
 from compiler.errors import InputError, UnsupportedOperatorError, first_line
 from compiler.loaders.pytorch.data_reads import refuse_traced_reads, refuse_unseen_reads
 from compiler.loaders.pytorch.decompositions import DECOMPOSITIONS
 from compiler.loaders.pytorch.program_exporter import registry
 from compiler.loaders.pytorch.script_exporter import our_conversions
 from compiler.loaders.pytorch.signature import flat_outputs
-from compiler.signature import TensorSpec
 
 OPSET = 18
 

@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from compiler.artifact.signature import TensorSpec, show_shape
 from compiler.errors import InputError
-from compiler.frameworks import TITLES, Framework
-from compiler.input_config import MAX_INPUT_ELEMENTS
 from compiler.loaders.base import AbstractModelLoader
 from compiler.loaders.detect import is_pickle, looks_like
 from compiler.loaders.onnx_reference import open_converted_reference
@@ -26,7 +25,8 @@ from compiler.loaders.tabular.table import Table
 from compiler.loaders.tabular.xgboost import model as xgboost_model
 from compiler.loaders.tabular.xgboost.files import read_booster
 from compiler.loaders.tabular.xgboost.model import XgboostModel
-from compiler.signature import TensorSpec, show_shape
+from compiler.request.frameworks import TITLES, Framework
+from compiler.request.input_config import MAX_INPUT_ELEMENTS
 
 MAX_COLUMNS = min(1 << 22, MAX_INPUT_ELEMENTS)
 _NAMES_SHOWN = 5

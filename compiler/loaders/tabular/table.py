@@ -10,9 +10,9 @@ import numpy as np
 
 from compiler.errors import InputError
 from compiler.ir.forest import Forest
+from compiler.ir.forest_rows import rows_on_thresholds
 from compiler.ir.trees import Trees, make_forest
 from compiler.loaders.onnx_writer import OnnxWriter, Wire
-from compiler.verify.forest_rows import rows_on_thresholds
 
 
 @dataclass

@@ -11,7 +11,6 @@ from typing import Any
 import onnx
 from tf2onnx import handler, tf_loader, tfonnx
 
-from compiler.blame import raise_if_ours
 from compiler.errors import CompileError, UnsupportedAttributeError, first_line, unsupported_operators
 from compiler.loaders.tensorflow.borrowed import BORROWED, PREPARATIONS, SAME_IN_ONNX
 from compiler.loaders.tensorflow.control_flow import HANDLERS
@@ -21,6 +20,7 @@ from compiler.loaders.tensorflow.operators.spectra import TAKE_COMPLEX
 from compiler.loaders.tensorflow.rewrites import FUSED, rewrite
 from compiler.loaders.tensorflow.splicing import OPSET, Declared, splice
 from compiler.loaders.tensorflow.startup import tf
+from compiler.system.blame import raise_if_ours
 
 _SPLICED = CONVERTERS | {FILL_ROWS: fill_rows}
 _CONVERTED = frozenset({*_SPLICED, *HANDLERS, *BORROWED, *SAME_IN_ONNX})

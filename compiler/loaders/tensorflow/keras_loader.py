@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from compiler.frameworks import Framework
-from compiler.input_config import PartialSpec, resolve_inputs, with_shared_batch
 from compiler.loaders.base import AbstractModelLoader
 from compiler.loaders.source import Reference, SourceModel
 from compiler.loaders.tensorflow.keras_files import KerasFile, read_keras_file, stored_code
+from compiler.request.frameworks import Framework
+from compiler.request.input_config import PartialSpec, resolve_inputs, with_shared_batch
 
 
 def _fits(own: PartialSpec, asked: PartialSpec) -> bool:

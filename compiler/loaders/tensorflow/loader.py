@@ -12,9 +12,6 @@ from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
 from compiler.errors import InputError
-from compiler.frameworks import Framework
-from compiler.input_config import InputConfig, PartialSpec, resolve_inputs, with_shared_batch
-from compiler.literals import decode
 from compiler.loaders.base import AbstractModelLoader
 from compiler.loaders.source import Reference, SourceModel
 from compiler.loaders.tensorflow.graph_defs import (
@@ -27,6 +24,9 @@ from compiler.loaders.tensorflow.graph_defs import (
 )
 from compiler.loaders.tensorflow.startup import tf
 from compiler.loaders.tensorflow.to_onnx import Frozen, cut_out, declared_spec, freeze, to_onnx
+from compiler.request.frameworks import Framework
+from compiler.request.input_config import InputConfig, PartialSpec, resolve_inputs, with_shared_batch
+from compiler.request.literals import decode
 
 Run = Callable[[Mapping[str, np.ndarray]], list[np.ndarray]]
 _NOT_GRAPHS = ("keras_metadata.pb", "fingerprint.pb", "tfhub_module.pb")

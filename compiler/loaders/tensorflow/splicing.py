@@ -11,9 +11,9 @@ from typing import Any
 from onnx import TensorProto, helper, numpy_helper
 from tf2onnx import utils
 
+from compiler.artifact.signature import DTYPES
 from compiler.errors import UnsupportedAttributeError
 from compiler.loaders.onnx_writer import OnnxWriter, Wire, element_code
-from compiler.signature import DTYPES
 
 OPSET = 18
 _PARTS: dict[int | None, str] = {TensorProto.COMPLEX64: "float32", TensorProto.COMPLEX128: "float64"}

@@ -11,13 +11,13 @@ from typing import Any
 import onnx
 from onnx import helper
 
-from compiler.blame import raise_if_ours
+from compiler.artifact.signature import DTYPES, TensorSpec
 from compiler.errors import CompileError, InputError, first_line
-from compiler.input_config import PartialSpec
 from compiler.loaders.onnx_writer import element_code
 from compiler.loaders.tensorflow.graph_defs import feeding, node_name, separate_functions, tensor_name
 from compiler.loaders.tensorflow.startup import tf
-from compiler.signature import DTYPES, TensorSpec
+from compiler.request.input_config import PartialSpec
+from compiler.system.blame import raise_if_ours
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,11 @@ import onnx
 from ai_edge_litert import schema_py_generated as schema
 from flatbuffers import flexbuffers  # type: ignore[import-untyped]
 
+from compiler.artifact.signature import DTYPES, TensorSpec
 from compiler.errors import UnsupportedAttributeError, unsupported_operators
 from compiler.loaders.onnx_writer import OnnxWriter, Wire
 from compiler.loaders.tflite import detection
 from compiler.loaders.tflite.operators import ACTIVATIONS, CONVERTERS, INT16_CONVERTERS
-from compiler.signature import DTYPES, TensorSpec
 
 _OPERATOR_NAMES = {number: name for name, number in vars(schema.BuiltinOperator).items() if name.isupper()}
 _TYPE_NAMES = {number: name.lower() for name, number in vars(schema.TensorType).items() if name.isupper()}

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-from compiler.frameworks import Framework
-from compiler.input_config import PartialSpec, resolve_inputs, with_shared_batch
 from compiler.loaders.base import AbstractModelLoader
 from compiler.loaders.source import Reference, SourceModel
 from compiler.loaders.tflite.graph import TFLiteGraph, dtype_of, name_of, quantisation_of, shape_of
 from compiler.loaders.tflite.hybrid import hybrid_weights, with_float_weights
+from compiler.request.frameworks import Framework
+from compiler.request.input_config import PartialSpec, resolve_inputs, with_shared_batch
 
 Run = Callable[[Mapping[str, np.ndarray]], list[np.ndarray]]
 

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from compiler.atomic import write_atomically
+from compiler.artifact.npz import write_arrays
 from compiler.errors import InputError, first_line
-from compiler.npz import write_arrays
 from compiler.serving.capture.buffer import Record
+from compiler.system.atomic import write_atomically
 
 FORMAT_VERSION = 1
 _FIELDS = {"id": str, "time": str, "model": str, "batch": int | None, "metadata": dict}

@@ -14,7 +14,6 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from compiler import log
 from compiler.errors import InputError
 from compiler.serving.capture import files, filters
 from compiler.serving.capture.buffer import MAX_METADATA_BYTES, Buffer, Record
@@ -25,6 +24,7 @@ from compiler.serving.loading import Loaded
 from compiler.serving.merging import Arrays
 from compiler.serving.messages import PAGE_SIZE, json_reply, page, read_object
 from compiler.serving.settings import CaptureSettings, read_condition
+from compiler.system import log
 
 MAX_SAMPLE = 10_000
 _HEADERS = {

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from compiler import log
 from compiler.errors import InputError
 from compiler.serving.capture import files
 from compiler.serving.capture.buffer import Record
 from compiler.serving.capture.sampling import sample
 from compiler.serving.failures import Refusal
+from compiler.system import log
 
 
 def write_samples(

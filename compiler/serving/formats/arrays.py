@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from compiler.row_axis import dimensions
+from compiler.artifact.row_axis import dimensions
+from compiler.artifact.signature import show_shape
 from compiler.runtime.neo_runtime import ModelError, as_type
 from compiler.serving.failures import bad_input
 from compiler.serving.loading import Loaded
 from compiler.serving.merging import Arrays
-from compiler.signature import show_shape
 
 Spec = Mapping[str, Any]
 

@@ -10,8 +10,8 @@ from typing import IO
 
 import numpy as np
 
+from compiler.artifact.npz import write_arrays
 from compiler.errors import first_line
-from compiler.npz import write_arrays
 from compiler.serving.failures import Refusal, bad_input, is_shortage
 from compiler.serving.formats.arrays import Spec, by_name, only_input
 from compiler.serving.merging import Arrays

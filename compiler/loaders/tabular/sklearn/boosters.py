@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from compiler.frameworks import Framework
 from compiler.loaders.onnx_writer import OnnxWriter, Wire
 from compiler.loaders.pickles.stored import Stored
 from compiler.loaders.registry import require_extra
@@ -12,6 +11,7 @@ from compiler.loaders.tabular import lightgbm_model
 from compiler.loaders.tabular.sklearn.prediction import Prediction, both_classes, by_margins, classified
 from compiler.loaders.tabular.table import Table
 from compiler.loaders.tabular.xgboost import model as xgboost_model
+from compiler.request.frameworks import Framework
 
 _SQUASHES_LOGITS = (3, 5)  # the XGBoost from which predict_proba gives probabilities for binary:logitraw
 

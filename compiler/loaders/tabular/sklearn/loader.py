@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 from compiler.errors import InputError
-from compiler.frameworks import Framework
 from compiler.loaders.onnx_writer import OnnxWriter
 from compiler.loaders.pickles.allowed import Globals
 from compiler.loaders.pickles.files import read_object
@@ -18,6 +17,7 @@ from compiler.loaders.tabular.sklearn.prediction import Prediction, are_names
 from compiler.loaders.tabular.sklearn.reference import open_reference
 from compiler.loaders.tabular.sklearn.releases import refuse_unknown_version
 from compiler.loaders.tabular.table import Table
+from compiler.request.frameworks import Framework
 
 _OUTPUT_NAMES = {"predict_proba": "probabilities", "decision_function": "scores", "transform": "transformed"}
 

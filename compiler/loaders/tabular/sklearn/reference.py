@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from compiler.artifact.signature import TensorSpec
 from compiler.errors import is_machine_fault
 from compiler.loaders.onnx_reference import open_converted_reference
 from compiler.loaders.pickles.allowed import PARTS
@@ -19,7 +20,6 @@ from compiler.loaders.tabular.sklearn.prediction import Prediction, are_names
 from compiler.loaders.tabular.sklearn.releases import means_the_same_to
 from compiler.loaders.tabular.sklearn.steps import ESTIMATORS, feature_names
 from compiler.loaders.tabular.table import RowMaker
-from compiler.signature import TensorSpec
 
 _TRIAL_ROWS = 200
 

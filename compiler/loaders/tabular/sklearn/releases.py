@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import onnx
 
+from compiler.artifact.signature import TensorSpec
 from compiler.errors import InputError
 from compiler.loaders.onnx_writer import OnnxWriter
 from compiler.loaders.pickles.stored import Stored
@@ -12,7 +13,6 @@ from compiler.loaders.tabular.sklearn.prediction import version_of
 from compiler.loaders.tabular.sklearn.steps import convert, walk
 from compiler.loaders.tabular.table import Table
 from compiler.loaders.tabular.versions import parse_version, refuse_newer, show_version
-from compiler.signature import TensorSpec
 
 OLDEST = (0, 22)  # before it, the modules had other names
 NEWEST = (1, 10)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from compiler import svm_graph
 from compiler.loaders.onnx_writer import Wire
 from compiler.loaders.pickles.stored import Stored
 from compiler.loaders.tabular.sklearn.prediction import Prediction, classified, dense, for_classes, inliers, regressed
 from compiler.loaders.tabular.table import Table
+from compiler.onnx_tools import svm_graph
 
 
 def _decisions(estimator: Stored, table: Table, weights: np.ndarray) -> Wire:

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from compiler.blame import raise_if_ours
 from compiler.errors import InputError, first_line
 from compiler.loaders.onnx_writer import Wire
 from compiler.loaders.pickles.allowed import qualified
@@ -19,6 +18,7 @@ from compiler.loaders.tabular.versions import Version, parse_version
 from compiler.loaders.tabular.xgboost.files import NEWEST, BoosterFile, read_booster
 from compiler.loaders.tabular.xgboost.objectives import base_margins, link_of
 from compiler.loaders.tabular.xgboost.rounds import trees_up_to_best
+from compiler.system.blame import raise_if_ours
 
 WRAPPERS = qualified(
     {"xgboost.sklearn": "XGBModel XGBClassifier XGBRegressor XGBRanker XGBRFClassifier XGBRFRegressor"}

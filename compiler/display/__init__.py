@@ -1,0 +1,1 @@
+"""Shows results to people, in the terminal and as an HTML report."""

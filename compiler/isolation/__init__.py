@@ -1,0 +1,1 @@
+"""Runs the code that opens a model in a confined child process, under limits of time and memory."""

@@ -1,0 +1,83 @@
+"""The process that opens models. It takes pickled calls on stdin, and answers in lines of JSON."""
+
+from __future__ import annotations
+
+import faulthandler
+import gc
+import importlib
+import json
+import os
+import pickle
+import sys
+import traceback
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from compiler.errors import as_compile_error
+from compiler.isolation.access import Access, file_rules
+from compiler.isolation.cache_broker import start_broker
+from compiler.isolation.installation import installed_paths
+from compiler.isolation.keeper import fork_worker
+from compiler.isolation.sandbox import confine
+from compiler.system.scratch import Scratch
+
+
+@cache
+def _service(name: str) -> Any:
+    """One object of each class, so that a call can use what an earlier one loaded."""
+    module, _, kind = name.rpartition(".")
+    return getattr(importlib.import_module(f"compiler.{module}"), kind)()
+
+
+def _make_home(folder: Path) -> None:
+    """Libraries keep settings and caches in the user's home, which is about to be out of reach."""
+    for name in ("HOME", "XDG_CACHE_HOME", "KERAS_HOME"):
+        os.environ[name] = str(folder)
+    os.environ.pop("POCL_CACHE_DIR", None)
+    os.environ["USER"] = "neo-compile"  # or they would look it up in /etc/passwd
+    os.chdir(folder)
+
+
+def _enter_sandbox(access: Access, scratch: Scratch) -> list[str]:
+    installed = installed_paths()
+    rules = list(file_rules(access, scratch, installed))
+    start_broker(installed, scratch)
+    _make_home(scratch.temporary)
+    return confine(rules, access.gpu, access.wine)
+
+
+def main(folder: str) -> None:
+    fork_worker(folder)
+    requests, events = open(os.dup(0), "rb"), open(os.dup(1), "w", buffering=1)  # noqa: SIM115
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)  # whatever a library prints goes to the log
+    faulthandler.enable()
+    gc.set_threshold(200_000)  # by default, collections take a good part of the time of importing a framework
+
+    def send(**event: Any) -> None:
+        print(json.dumps(event), file=events)
+
+    def report(stage: str, done: int = 0, total: int = 0) -> None:
+        send(stage=stage, done=done, total=total)
+
+    with suppress(EOFError, BrokenPipeError):  # the supervisor has gone
+        send(unconfined=_enter_sandbox(pickle.load(requests), Scratch(Path(folder))))
+        while True:
+            request = pickle.load(requests)
+            try:
+                name, arguments = pickle.loads(request)
+                service, _, method = name.rpartition(".")
+                send(result=getattr(_service(service), method)(*arguments, report))
+            except Exception as cause:
+                error = as_compile_error(cause)
+                error.details += traceback.format_exc()
+                with suppress(OSError):  # the disk may be full
+                    sys.stderr.flush()
+                send(error=error.to_json())
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

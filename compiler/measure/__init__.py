@@ -1,0 +1,1 @@
+"""Runs and times finished artifacts, alone or beside their source framework."""

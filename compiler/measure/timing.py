@@ -1,0 +1,73 @@
+"""Times an artifact."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from compiler.artifact.samples import Inputs, read_samples
+from compiler.artifact.signature import TensorSpec
+from compiler.errors import InputError
+from compiler.request.job import Job
+from compiler.runtime import Model
+from compiler.runtime.neo_runtime import unpack
+from compiler.system.timing import run_times
+
+GATE_SECONDS = 0.5
+
+
+def figures(times: np.ndarray) -> dict[str, Any]:
+    found = {"Median": np.median(times), "Fastest": times.min(), "P95": np.percentile(times, 95)}
+    return {"Runs": len(times), **{f"{name}Milliseconds": round(float(value), 4) for name, value in found.items()}}
+
+
+def _kernels(model: Model, inputs: Inputs, runs: int) -> list[dict[str, Any]]:
+    calls = model._profile(inputs, runs)
+    total = sum(seconds for _, seconds, _ in calls)
+    return [
+        {
+            "Layers": layers,
+            "Milliseconds": round(seconds * 1000, 5),
+            "GFLOPS": round(operations / seconds / 1e9, 2) if operations and seconds else None,
+            "Share": round(seconds / total, 5) if total else 0.0,
+        }
+        for layers, seconds, operations in calls
+    ]
+
+
+def benchmark(model: Model, inputs: Inputs, times: np.ndarray, profile: bool) -> dict[str, Any]:
+    """What `bench --json` prints. Kernels are in running order."""
+    shapes = {name: list(array.shape) for name, array in inputs.items()}
+    report = {"InputShapes": shapes, "Threads": model.threads, **figures(times)}
+    return report | ({"Kernels": _kernels(model, inputs, len(times))} if profile else {})
+
+
+def input_specs(metadata: Mapping[str, Any]) -> list[TensorSpec]:
+    return [TensorSpec.from_json(spec) for spec in metadata["Model"]["Inputs"]]
+
+
+def stored_inputs(artifact: Path, names: list[str]) -> Inputs:
+    """The first inputs of the artifact's own check."""
+    with tempfile.TemporaryDirectory() as scratch:
+        if artifact.is_file():
+            unpack(artifact, artifact := Path(scratch), ["check.npz"])
+        try:
+            with np.load(artifact / "check.npz") as check:
+                return {name: check[f"0.input.{i}"] for i, name in enumerate(names)}
+        except (OSError, KeyError, ValueError):
+            raise InputError("The artifact stores no inputs to time it on. Give some with --inputs.") from None
+
+
+class Timer:
+    """Runs in the worker, for --max-latency and --report."""
+
+    def measure(self, job: Job, archive: Path, report: Callable[[str], None]) -> dict[str, Any]:
+        report("measure")
+        with Model(archive) as model:
+            samples = read_samples(job.samples_path, input_specs(model.metadata)) if job.samples_path else []
+            inputs = samples[0] if samples else stored_inputs(archive, model.input_names)
+            return benchmark(model, inputs, run_times(model.run, inputs, GATE_SECONDS), profile=bool(job.report))

@@ -1,0 +1,1 @@
+"""The packaging stage: the artifact's metadata and its archive."""

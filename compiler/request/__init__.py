@@ -1,0 +1,1 @@
+"""A compilation request: its options, parsed and checked without opening the model."""

@@ -1,0 +1,64 @@
+"""How far an artifact of reduced precision is from its float32 source."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from compiler.errors import InputError
+from compiler.loaders.onnx_reference import open_converted_reference
+from compiler.loaders.source import Reference, SourceModel
+from compiler.precision.reduce import Reduction
+from compiler.verify.answers import changed_answers
+from compiler.verify.cases import Case, answer
+from compiler.verify.check import Verdict
+from compiler.verify.compare import TOLERANCE
+from compiler.verify.judge import Judge
+from compiler.verify.near_ties import NearTies
+
+
+def _distance(pairs: Sequence[tuple[np.ndarray, np.ndarray]]) -> float:
+    """Of one output, over every case. Where a shape or a NaN differs, all of it is wrong."""
+    if any(a.shape != b.shape for a, b in pairs):
+        return 1.0
+    ours, theirs = (np.concatenate([x.ravel() for x in side]) for side in zip(*pairs, strict=True))
+    if theirs.dtype.kind != "f":
+        return float((ours != theirs).sum() / max(ours.size, 1))
+    if ((finite := np.isfinite(theirs)) != np.isfinite(ours)).any():
+        return 1.0
+    ours, theirs = ours[finite].astype(np.float64), theirs[finite].astype(np.float64)
+    return float(np.linalg.norm(ours - theirs) / (np.linalg.norm(theirs) or 1))
+
+
+def _check_conversion(source: SourceModel, reference: Reference, cases: Sequence[Case]) -> None:
+    """Verification saw only the converted graph, so this compares that graph with the source."""
+    converted = open_converted_reference(source.graph, reference.name)
+    names = [output.name for output in source.graph.graph.output]
+    judge = Judge(names, reference.name, TOLERANCE, NearTies(source.graph, source.folder), has_data_sizes=True)
+    for case in cases:
+        try:
+            exact = answer(reference, case.inputs, case.from_user)
+        except InputError:
+            continue
+        judge(replace(exact, hardness=case.hardness), converted.run(case.inputs))
+
+
+def measure_error(reduction: Reduction, verdict: Verdict) -> dict[str, Any]:
+    """More fields of the metadata's Verification. Without samples, the generated cases stand in for them."""
+    exact = reduction.exact
+    samples = reduction.measuring
+    ordinary = [case for case in verdict.cases if not case.hardness]
+    inputs = samples or [case.inputs for case in ordinary]
+    run = verdict.quick_run or reduction.reduced.open_reference().run
+    ours = [run(sample) for sample in inputs]
+    reference = exact.open_reference()
+    theirs = [answer(reference, sample, from_user=bool(samples)).outputs for sample in inputs]
+    if not reference.name.startswith("ONNX Runtime"):
+        _check_conversion(exact, reference, [ordinary[0], *verdict.hard])
+    by_sample = (zip(a, b, strict=True) for a, b in zip(ours, theirs, strict=True))
+    record: dict[str, Any] = {"Float32Error": float(f"{max(map(_distance, zip(*by_sample, strict=True))):.3g}")}
+    answers = changed_answers(exact.graph.graph, ours, theirs) if samples else None
+    return record | ({"Answers": answers} if answers else {})
