@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import sys
 import time
 from dataclasses import dataclass
 
@@ -16,6 +17,10 @@ SMALL_BYTES = 64 << 10
 SLOWEST_BYTES_PER_SECOND = 64 << 10
 ARRIVED = "neo.body_arrived"  # a key of the ASGI scope, which a connection sets once it has the whole body
 _KEPT_FOR_SMALL = 8  # one part in this many of the total, so that large bodies cannot keep small ones out
+# While a large body is parsed, a small request waits this long each time that it needs Python's lock. At other times,
+# so short an interval would only cost timers.
+_SHORT_SWITCH_SECONDS = 0.0005
+_USUAL_SWITCH_SECONDS = sys.getswitchinterval()
 
 
 @dataclass
@@ -31,6 +36,13 @@ class Allowance:
         if self.held_bytes + count > self.total_bytes - kept:
             raise Refusal(429, f"The server holds {self.held_bytes:,} bytes of requests, and has no room. Try again.")
         self.held_bytes += count
+        if body_bytes > SMALL_BYTES:
+            sys.setswitchinterval(_SHORT_SWITCH_SECONDS)
+
+    def give_back(self, count: int) -> None:
+        self.held_bytes -= count
+        if self.held_bytes <= SMALL_BYTES:
+            sys.setswitchinterval(_USUAL_SWITCH_SECONDS)
 
 
 class Body:
@@ -75,5 +87,5 @@ class Body:
             return await receive()
 
     def release(self) -> None:
-        self._allowance.held_bytes -= self._held_bytes
+        self._allowance.give_back(self._held_bytes)
         self._held_bytes = 0

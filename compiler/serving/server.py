@@ -28,8 +28,6 @@ from compiler.system import log
 DRAIN_SECONDS = 25  # SageMaker and Kubernetes kill 30 s after SIGTERM
 _KEEP_ALIVE_SECONDS = 75  # longer than a load balancer's, which would otherwise send on a closing connection
 _BACKLOG = 2048
-# A small request passes Python's lock many times, and waits this long for each while a large body is parsed.
-_SWITCH_SECONDS = 0.0005
 
 
 class _Server(uvicorn.Server):
@@ -86,7 +84,6 @@ def serve(settings: Settings, host: str, port: int, model_class: type[LazyModel]
     for name in ("uvicorn.error", "asyncio"):
         logger = logging.getLogger(name)
         logger.handlers, logger.propagate = [_ToOurLog(logging.WARNING)], False
-    sys.setswitchinterval(_SWITCH_SECONDS)
     # Python looks for this folder once, and a search without descriptors would report that there is none.
     with suppress(OSError):
         tempfile.gettempdir()
