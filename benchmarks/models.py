@@ -39,11 +39,14 @@ def published(case):
         from compiler.loaders.detect import is_model
         from compiler.loaders.factory import choose_loader
         from compiler.loaders.source import LoadSettings
+        from compiler.request.compiler_options import CompilerOptions
         from compiler.unpack.archive import model_files
 
         with tempfile.TemporaryDirectory() as folder:
             files = model_files(CASES / case / "model.tar.gz", Path(folder), is_model)
-            model = read_source(choose_loader(files, None, None), LoadSettings({"darknet_outputs": "raw"})).graph
+            model = read_source(
+                choose_loader(files, None, None), LoadSettings(CompilerOptions(darknet_outputs="raw"))
+            ).graph
         for number, node in enumerate(model.graph.node):
             node.name = f"{node.name}#{number}"  # ONNX Runtime refuses repeats
         onnx.save(model, path)

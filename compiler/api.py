@@ -123,4 +123,4 @@ def describe_model(job: Job) -> dict[str, Any]:
     with private_folder() as folder:
         job = storage.fetch_inputs(job, folder, deadline)
         with Worker(folder, Access.of([job])) as worker:
-            return worker.call("pipeline.Pipeline.describe", (job, worker.scratch.work), deadline)
+            return worker.call("jobs.in_worker.Compiler.describe", (job, worker.scratch.work), deadline)

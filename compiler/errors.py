@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import difflib
 import errno
 import re
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 MAX_FAILURE_REASON = 1024  # Neo's limit
@@ -128,6 +129,13 @@ def unsupported_operators(nodes: Mapping[str, Sequence[str]]) -> UnsupportedOper
     return UnsupportedOperatorError(
         f"The model uses operators that are not supported: {'; '.join(map(describe, nodes))}."
     )
+
+
+def did_you_mean(word: str, known: Iterable[str], form: str = " Did you mean {!r}?") -> str:
+    """Returns a hint that names the nearest of `known`, or "" if none is near. A mapping gives the names to show."""
+    for nearest in difflib.get_close_matches(word, list(known), n=1):
+        return form.format(known[nearest] if isinstance(known, Mapping) else nearest)
+    return ""
 
 
 def is_full(error: BaseException) -> bool:

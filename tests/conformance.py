@@ -19,11 +19,11 @@ import numpy as np
 import onnx
 from onnx.backend.test.loader import load_model_tests
 
-from compiler import pipeline
 from compiler.artifact.signature import DTYPES
 from compiler.errors import CompileError
 from compiler.importer.tvm_startup import load_tvm
 from compiler.runtime import Model, ModelError
+from compiler.system import timing
 from graphs import compile_here, reference
 
 KNOWN_REFUSALS = set(Path(__file__).with_name("known_refusals.txt").read_text().split())
@@ -100,7 +100,7 @@ def surprise(case, outcome, reason):
 
 def main(patterns):
     load_tvm()
-    pipeline.LATENCY_SECONDS = 0
+    timing.LATENCY_SECONDS = 0
     tally, surprises = Counter(), 0
     for case in all_cases():
         if any(re.search(pattern, case.name) for pattern in patterns or [""]) and case.counts():

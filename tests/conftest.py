@@ -6,8 +6,9 @@ import pytest
 from hypothesis import HealthCheck, Phase, settings
 
 from commands import pack
-from compiler import compile_model, pipeline
+from compiler import compile_model
 from compiler.importer.tvm_startup import load_tvm
+from compiler.system import timing
 from graphs import classifier, tiny
 from sidecars import Shared
 
@@ -19,7 +20,7 @@ for name in [name for name in os.environ if name.startswith(("AWS_", "DASK_", "G
 os.environ.update(NEO_CACHE_SIZE="0", NEO_CACHE_DIR=os.devnull)  # a test that wants a cache asks for one below
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull)
 load_tvm()
-pipeline.LATENCY_SECONDS = 0  # hundreds of tests compile in this process, and none needs the timing
+timing.LATENCY_SECONDS = 0  # hundreds of tests compile in this process, and none needs the timing
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck), phases=[Phase.generate]

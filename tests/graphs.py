@@ -171,7 +171,7 @@ def assert_matches(net, outputs, *feeds, target=None, rtol=1e-4):
     model, target = net.model(*outputs), target or find_target(os.environ.get("NEO_TEST_TARGET", "host"))
     with tempfile.TemporaryDirectory() as work:
         folder, result = compile_here(model, work, target, verify=False)
-        types = [output["dtype"] for output in result["metadata"]["Model"]["Outputs"]]
+        types = [output["dtype"] for output in result.metadata["Model"]["Outputs"]]
         ours = Model(folder, threads=3) if runs_here(target.cpu) else Emulator(target.cpu, folder, types, Path(work))
         for inputs in feeds or [net.feeds]:
             assert_same(outputs, ours.run(inputs), reference(model, inputs), rtol)

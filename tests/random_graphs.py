@@ -14,8 +14,8 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from compiler import pipeline
 from compiler.importer.tvm_startup import load_tvm
+from compiler.system import timing
 from graphs import Net, load, reference
 
 FREE_SIZES = ({"n": 3, "m": 7}, {"n": 1, "m": 1}, {"n": 2, "m": 18})
@@ -357,7 +357,7 @@ def check(seed):
 
 def main(first=0, count=1000):
     load_tvm()
-    pipeline.LATENCY_SECONDS = failures = 0
+    timing.LATENCY_SECONDS = failures = 0
     for seed in range(first, first + count):
         try:
             check(seed)

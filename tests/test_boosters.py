@@ -13,6 +13,7 @@ import xgboost
 import estimators
 from commands import neo, pack
 from compiler.errors import InputError
+from compiler.request.compiler_options import read_options
 from compiler.runtime import Model, ModelError
 from graphs import assert_close, compile_file, convert_file
 
@@ -132,8 +133,8 @@ def test_best_iteration(tmp_path):
     wrapper.save_model(tmp_path / "model.json")
     ours, result = compile_file(tmp_path)
     assert_close(ours.run(ROWS), [every])
-    assert '{"best_iteration": true}' in result["notes"][0]
-    assert_close(convert_file(tmp_path / "model.json", options={"best_iteration": True})(ROWS), [best])
+    assert '{"best_iteration": true}' in result.notes[0]
+    assert_close(convert_file(tmp_path / "model.json", options=read_options({"best_iteration": True}))(ROWS), [best])
     joblib.dump(wrapper, tmp_path / "model.joblib", compress=3)
     assert_close(convert_file(tmp_path / "model.joblib")(ROWS), [best])
 

@@ -16,6 +16,7 @@ from compiler.jobs.cache_key import Sources
 from compiler.request.job import Job
 from compiler.system.stopping import Deadline
 from compiler.unpack.source_files import source_files
+from compiler.version import PACKAGE_FOLDER, code_digest, source_digest
 from graphs import classifier, compile_here, tiny
 
 
@@ -68,6 +69,16 @@ def test_everything_that_decides_the_artifact_is_in_the_key(archive, tmp_path, m
         change()
         keys.append(key(archive))
     assert len(set(keys)) == len(keys)
+
+
+def test_the_code_digest_covers_a_kernel_in_a_subfolder(tmp_path):
+    copy = shutil.copytree(PACKAGE_FOLDER, tmp_path / "compiler", ignore=shutil.ignore_patterns("__pycache__"))
+    digests = [source_digest(copy)]
+    assert digests == [code_digest()]  # so the digest in the key is that of the whole package
+    for name in ("kernels/product.py", "gpu/c/product.cl"):
+        (copy / name).write_bytes((copy / name).read_bytes() + b"\n")
+        digests.append(source_digest(copy))
+    assert len(set(digests)) == 3
 
 
 def test_the_files_beside_a_bare_model_count(tmp_path):

@@ -98,7 +98,7 @@ def test_a_loop_that_only_counts_keeps_fixed_shapes(tmp_path, more):
         next = Add(i, one)  row = Gather(x, i)  {more} }}""")
     net.input(6, 2, name="x")
     _, rows = net.Loop(4, np.array(True), 1, body=body, outputs=2)
-    (output,) = compile_here(net.model(rows), tmp_path)[1]["metadata"]["Model"]["Outputs"]
+    (output,) = compile_here(net.model(rows), tmp_path)[1].metadata["Model"]["Outputs"]
     assert output["shape"] == [4 if "Cast" in more else 2, 2]
 
 

@@ -107,6 +107,6 @@ def test_a_yolo_head_verifies_with_its_post_processing(tmp_path):
     chosen = net.NonMaxSuppression(boxes, scores, 20, 0.45, 0.8, center_point_box=1)
     found = net.GatherND(boxes, net.Gather(chosen, [0, 2], axis=1))
     folder, result = compile_here(net.model(found, net.GatherND(scores, chosen)), tmp_path)
-    assert result["metadata"]["Verification"]["Samples"] == 4
-    assert [output["shape"] for output in result["metadata"]["Model"]["Outputs"]] == [[-1, 4], [-1]]
+    assert result.metadata["Verification"]["Samples"] == 4
+    assert [output["shape"] for output in result.metadata["Model"]["Outputs"]] == [[-1, 4], [-1]]
     assert [y.shape for y in Model(folder).run(np.zeros((2, 3, 16, 16), "f4"))] == [(0, 4), (0,)]

@@ -15,7 +15,7 @@ from compiler.lowering.memory_plan import plan_memory
 from compiler.lowering.program import Buffer, Call, If, Loop, Program, ReadSize, View
 from compiler.packaging.metadata import runtime_metadata, write_metadata
 from compiler.runtime import Model, ModelError
-from compiler.targets import find_target
+from compiler.targets import Device, find_target
 
 
 class Writer(Emitter):
@@ -40,7 +40,7 @@ class Writer(Emitter):
         inputs = {name: self.views[value] for name, value in self.inputs.items()}
         program = Program(inputs, [(name, self.views[value]) for name, value in named], symbols, body)
         link(generate(program, target, folder / "objects"), target.cpu, folder)
-        write_metadata(runtime_metadata(Graph(self.inputs, named, symbols, []), target), folder)
+        write_metadata(runtime_metadata(Graph(self.inputs, named, symbols, []), target, Device.CPU), folder)
         return Model(folder)
 
 

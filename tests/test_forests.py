@@ -175,7 +175,7 @@ def test_exports_of_skl2onnx(name, tmp_path):
     expected = reference(model, {"X": rows})
     onnx.save(model, tmp_path / "model.onnx")
     ours, result = compile_file(tmp_path)
-    outputs = result["metadata"]["Model"]["Outputs"]
+    outputs = result.metadata["Model"]["Outputs"]
     if isinstance(expected[-1], list):
         expected[-1] = np.array([[row[label] for label in outputs[-1]["classes"]] for row in expected[-1]])
     if expected[0].dtype == object:

@@ -110,5 +110,5 @@ def test_what_the_quantiser_writes_verifies(tmp_path, form):
     quantization.quantize_static(model, path, Samples(), per_channel=True, reduce_range=True, **settings)
     kinds = {node.op_type for node in onnx.load(path).graph.node}
     assert form == "QDQ" or {"QLinearConv", "QLinearAdd", "QGemm", "QLinearSoftmax", "QLinearConcat"} <= kinds
-    spreads = compile_file(path)[1]["metadata"]["Verification"]["Quantisation"]
+    spreads = compile_file(path)[1].metadata["Verification"]["Quantisation"]
     assert all(spread["Difference"] <= spread["Allowed"] < 0.1 for spread in spreads)

@@ -40,8 +40,8 @@ def opencl():
 
 def test_an_opencl_artifact(opencl, tmp_path):
     folder, result = compile_here(transformer(), tmp_path, opencl)
-    assert result["metadata"]["Requirements"]["TargetDeviceType"] == "opencl"
-    assert result["metadata"]["Verification"]["Mode"] == "native" and self_test(folder)
+    assert result.metadata["Requirements"]["TargetDeviceType"] == "opencl"
+    assert result.metadata["Verification"]["Mode"] == "native" and self_test(folder)
     with Model(folder) as model:
         with pytest.raises(ModelError, match="index is out of range in layer 'embed'"):
             model.run(np.array([[1, 99]]))
@@ -65,8 +65,8 @@ def test_types_and_loops(opencl):
 
 def test_a_broken_gpu_kernel_fails_a_cuda_job(opencl, tmp_path, monkeypatch):
     result = compile_here(classifier(), tmp_path, "jetson_nano")[1]
-    assert result["metadata"]["Requirements"]["TargetDeviceType"] == "gpu" and "--self-test" in result["notes"][0]
-    assert "GPU kernels were checked in a twin" in result["notes"][1]
+    assert result.metadata["Requirements"]["TargetDeviceType"] == "gpu" and "--self-test" in result.notes[0]
+    assert "GPU kernels were checked in a twin" in result.notes[1]
     monkeypatch.setitem(text._FLOAT, "maximum", "{0}")
     with pytest.raises(VerificationError):
         compile_here(classifier(), tmp_path, "jetson_nano")
@@ -75,14 +75,14 @@ def test_a_broken_gpu_kernel_fails_a_cuda_job(opencl, tmp_path, monkeypatch):
 def test_without_any_gpu_driver_the_summary_says_so(tmp_path, monkeypatch):
     monkeypatch.setattr(runners, "_on_gpu", lambda folder: None)
     result = compile_here(tiny(), tmp_path, "LINUX_X86_64_NVIDIA")[1]
-    assert result["metadata"]["Verification"]["Mode"] == "host-twin" and "NOT run" in result["notes"][-1]
+    assert result.metadata["Verification"]["Mode"] == "host-twin" and "NOT run" in result.notes[-1]
 
 
 def test_a_forest_is_built_for_the_cpu_and_answers_to_every_device(tmp_path):
     model = to_onnx(estimators.fit("boosting"), estimators.unseen_rows()[:1])
     folder, result = compile_here(model, tmp_path, shaped_like("jetson_nano"))
-    assert result["metadata"]["Requirements"]["TargetDeviceType"] == "cpu"
-    assert "built for this device's CPU" in result["notes"][0]
+    assert result.metadata["Requirements"]["TargetDeviceType"] == "cpu"
+    assert "built for this device's CPU" in result.notes[0]
     runtime, handle = ctypes.CDLL(str(folder / "libdlr.so")), ctypes.byref(ctypes.c_void_p())
     for device, status in ((1, 0), (2, 0), (4, 0), (3, -1), (8, -1)):
         assert runtime.CreateDLRModel(handle, bytes(folder), device, 0) == status
@@ -94,7 +94,7 @@ def test_cuda_options_and_the_extra(tmp_path, monkeypatch):
         compile_here(tiny(), tmp_path, "ml_p3", compiler_options={"gpu_code": "sm_37"})
     old = {"gpu-code": "sm_72", "cuda-ver": "10.2", "trt-ver": "7.1.3"}
     result = compile_here(tiny(), tmp_path, "LINUX_X86_64_NVIDIA", compiler_options=old, verify=False)[1]
-    assert "'trt-ver' has no effect" in result["notes"][0] and not (tmp_path / "objects/image1").exists()
+    assert "'trt-ver' has no effect" in result.notes[0] and not (tmp_path / "objects/image1").exists()
     nvrtc.library.cache_clear()
     monkeypatch.setattr(nvrtc, "PACKAGE", "not-installed")
     with pytest.raises(InputError, match=r"pip install 'neo-compile\[cuda\]'"):

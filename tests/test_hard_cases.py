@@ -31,7 +31,7 @@ def check(tmp_path, monkeypatch):
 
         with monkeypatch.context() as patch:
             patch.setattr(pipeline, "load", load_with_source if source else load)
-            return compile_here(model, tmp_path, **options)[1]["metadata"]["Verification"]
+            return compile_here(model, tmp_path, **options)[1].metadata["Verification"]
 
     return check
 

@@ -56,7 +56,7 @@ def test_a_quantised_network_passes_verification(tmp_path):
         steps = net.QuantizeLinear(net.Conv(y, net.normal(16, 16, 3, 3) / 12), 0.03, np.int8(0))
         y = net.DequantizeLinear(steps, 0.03, np.int8(0))
     _, result = compile_here(net.model(steps, y), tmp_path)
-    steps, _ = result["metadata"]["Verification"]["Quantisation"]
+    steps, _ = result.metadata["Verification"]["Quantisation"]
     assert steps["Difference"] <= steps["Allowed"] < 10
 
 

@@ -103,7 +103,11 @@ def test_configs_that_contradict_the_model(config, message):
 
 
 def test_compiler_options():
-    assert read_options("{'gpu_code': 'sm_72', 'DTYPE': 'long'}") == {"gpu-code": "sm_72", "dtype": "long"}
+    options = read_options("{'gpu_code': 'sm_72', 'DTYPE': 'long'}")
+    assert options.given == {"gpu-code": "sm_72", "dtype": "long"} and options.dtype == "long" and options.winograd
+    options = read_options({"mattr": "AVX2, -fma", "output_names": "a, b", "winograd": "off", "best_iteration": 1})
+    assert (options.mattr, options.output_names) == (("+avx2", "-fma"), ("a", "b"))
+    assert options.best_iteration and not options.winograd
     with pytest.raises(InputError, match="Did you mean 'trt-ver'"):
         read_options({"trt-vers": "7"})
     with pytest.raises(InputError, match="must be a JSON object"):

@@ -44,7 +44,7 @@ def test_its_own_layout_with_a_free_batch(keras, tmp_path, name):
 def test_neos_channels_first_config(keras, tmp_path):
     (source := image_model(keras)).save(tmp_path / "model.hdf5")
     model, result = compile_file(tmp_path, input_shape={"image": [1, 3, 8, 10], "extra": [1, 4]})
-    assert model.metadata["Model"]["Inputs"][0]["layout"] == "NCHW" and "NCHW" in result["notes"][0]
+    assert model.metadata["Model"]["Inputs"][0]["layout"] == "NCHW" and "NCHW" in result.notes[0]
     image, extra = Net().normal(1, 8, 10, 3), Net().normal(1, 4)
     agrees(model, source, [image, extra], [image.transpose(0, 3, 1, 2), extra])
     with pytest.raises(InputError, match=r"\[1, 3, 9, 9\].*\[batch, 8, 10, 3\]"):

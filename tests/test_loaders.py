@@ -136,7 +136,7 @@ def test_weights_listed_as_inputs_are_not_inputs(tmp_path):
     model.graph.input.append(onnx.helper.make_tensor_value_info("w0", onnx.TensorProto.FLOAT, [3]))
     folder, result = compile_here(model, tmp_path, input_shape={"x": [3], "w0": [3]})
     assert Model(folder).run({"x": [1, 1, 1]})[0].tolist() == [2, 3, 4]
-    assert "'w0' is a weight" in result["notes"][0]
+    assert "'w0' is a weight" in result.notes[0]
 
 
 @pytest.mark.parametrize(("location", "message"), [("gone.bin", "which is missing"), ("../w.bin", "outside the model")])

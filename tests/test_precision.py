@@ -41,7 +41,7 @@ def test_int8_reports_its_true_error(tmp_path, samples):
     ).measuring
     (ours,), (exact,) = Model(folder).run(feeds), reference(network(), feeds)
     error = np.linalg.norm(ours - exact) / np.linalg.norm(exact)
-    assert 1e-3 < error < 0.05 and result["metadata"]["Verification"]["Float32Error"] == pytest.approx(error, 0.01)
+    assert 1e-3 < error < 0.05 and result.metadata["Verification"]["Float32Error"] == pytest.approx(error, 0.01)
     assert (tmp_path / "ir/3-optimised.txt").read_text().count("packing=<") in (4, 5)  # the image's, on some CPUs
 
 
@@ -137,7 +137,7 @@ def test_bfloat16(target, mode, tmp_path):
     if mode:
         needs_qemu(target)
     result = compile_here(network(), tmp_path, target, precision="bfloat16", dump_ir=tmp_path / "ir")[1]
-    record = result["metadata"]["Verification"]
+    record = result.metadata["Verification"]
     assert 1e-4 < record["Float32Error"] < 0.01 and mode in (None, record["Mode"])
     assert (tmp_path / "ir/3-optimised.txt").read_text().count("Packing.BFLOAT16") == 5
 
@@ -149,7 +149,7 @@ def test_bfloat16_through_padded_words_and_winograd(channels, seed, tmp_path):
     x = net.input(1, channels, *net.random.integers(50, 60, 2).tolist())
     y = net.Relu(net.Conv(x, net.normal(64, channels, 3, 3) / 5, pads=[1] * 4))
     model = net.model(net.Conv(y, net.normal(64, 64, 3, 3) / 24, pads=[1] * 4))
-    record = compile_here(model, tmp_path, "ml_c7a", precision="bfloat16", dump_ir=tmp_path / "ir")[1]["metadata"]
+    record = compile_here(model, tmp_path, "ml_c7a", precision="bfloat16", dump_ir=tmp_path / "ir")[1].metadata
     graph = (tmp_path / "ir/3-optimised.txt").read_text()
     assert graph.count("Packing.BFLOAT16") == 1 and "winograd=4" in graph
     assert 1e-4 < record["Verification"]["Float32Error"] < 0.01
@@ -190,7 +190,7 @@ def test_winograd_can_be_turned_off(tmp_path):
     model = net.model(net.Conv(net.input(1, 32, 24, 24), net.normal(32, 32, 3, 3), pads=[1] * 4))
     net.feeds["x0"][0, 0, 9, 9] = np.nan
     folder, result = compile_here(model, tmp_path, compiler_options='{"winograd": false}')
-    assert np.isnan(Model(folder).run(net.feeds)[0]).sum() == 32 * 9 and not result["notes"]
+    assert np.isnan(Model(folder).run(net.feeds)[0]).sum() == 32 * 9 and not result.notes
     with pytest.raises(InputError, match="true or false"):
         compile_here(model, tmp_path, compiler_options={"winograd": "never"})
 

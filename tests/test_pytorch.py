@@ -41,7 +41,7 @@ def agrees(model, module, *inputs):
 def test_a_trace_needs_no_config(tmp_path):
     module, x = network().eval(), torch.randn(2, 3, 8, 8)
     model, result = compile_file(saved(torch.jit.trace(module, x), tmp_path, "model.pth"))
-    assert result["metadata"]["Verification"]["Reference"].startswith("PyTorch")
+    assert result.metadata["Verification"]["Reference"].startswith("PyTorch")
     agrees(model, module, x)
 
 
@@ -58,7 +58,7 @@ def test_a_trace_made_in_training_mode(tmp_path):
         compile_file(saved(torch.jit.trace(network(), x, check_trace=False), tmp_path))
     module = network()[:3]
     model, result = compile_file(saved(torch.jit.trace(module, x), tmp_path))
-    assert "training mode" in result["notes"][0]
+    assert "training mode" in result.notes[0]
     agrees(model, module, x)
 
 

@@ -40,7 +40,7 @@ def convolutional():
 def optimised_steps(module, inputs, form, folder):
     """The kind and the text of each step that computes."""
     model, result = compile_module(module, inputs, form, folder, dump_ir=folder)
-    assert result["metadata"]["Rows"] == {"Independent": True}
+    assert result.metadata["Rows"] == {"Independent": True}
     with torch.no_grad():
         assert_same(["result"], model.run([x.numpy() for x in inputs]), [module(*inputs).numpy()])
     steps = re.findall(r"^%\S+ = (\w+)(.*)", (folder / "3-optimised.txt").read_text(), re.MULTILINE)

@@ -20,6 +20,7 @@ from compiler.loaders.tabular.sklearn import linear
 from compiler.loaders.tabular.sklearn import releases as sklearn_releases
 from compiler.loaders.tabular.versions import parse_version
 from compiler.loaders.tabular.xgboost import files as xgboost_files
+from compiler.request.compiler_options import read_options
 from damage import assert_loads_or_is_refused, damaged, with_a_number_changed
 from graphs import compile_file, convert_file
 from recorded.record_tabular import RELEASES
@@ -53,7 +54,7 @@ def assert_as_recorded(actual, library, case):
 
 
 def load(path, **options):
-    return read_source(choose_loader([path], None, {"data": [1, 5]}), LoadSettings(options))
+    return read_source(choose_loader([path], None, {"data": [1, 5]}), LoadSettings(read_options(options)))
 
 
 def check_case(folder, library, case):
@@ -102,7 +103,7 @@ def test_artifacts_name_a_stand_in(library, case, by_library, tmp_path):
     ours, result = compile_file(path, compiler_options={"best_iteration": "best" in case})
     assert_as_recorded(ours.run(rows_for(library, case)), library, case)
     if by_library or parse_version(xgboost.__version__) < (3, 3):
-        assert ("converted from" not in result["metadata"]["Verification"]["Reference"]) == by_library
+        assert ("converted from" not in result.metadata["Verification"]["Reference"]) == by_library
 
 
 def test_an_unexplained_disagreement_with_the_library_fails(tmp_path, monkeypatch):

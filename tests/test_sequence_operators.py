@@ -48,7 +48,7 @@ def test_a_long_sequence_is_not_unrolled(tmp_path):
     def code_bytes(steps):
         net = Net()
         model = net.model(*layer(net, "LSTM", net.input(steps, 1, 5)))
-        return compile_here(model, tmp_path / str(steps), verify=False)[1]["sizes"]["Code"]
+        return compile_here(model, tmp_path / str(steps), verify=False)[1].sizes["Code"]
 
     assert code_bytes(2000) < 1.1 * code_bytes(20)
 

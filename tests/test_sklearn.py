@@ -28,7 +28,7 @@ def test_estimator(name, tmp_path):
     model, rows = estimators.fit(name), estimators.unseen_rows(name.split())
     expected = estimators.answers(name, model)
     ours, result = compile_file(saved(tmp_path, model))
-    assert result["metadata"]["Verification"]["Reference"] == f"scikit-learn {estimators.sklearn.__version__}"
+    assert result.metadata["Verification"]["Reference"] == f"scikit-learn {estimators.sklearn.__version__}"
     assert_close(ours.run(rows), expected)
     assert_close(ours.run(rows[:1]), [y[:1] for y in expected])
     if "search" not in name and "frame" not in name:  # skops cannot save all that those hold
@@ -49,7 +49,7 @@ def test_compressions_and_protocols(form, tmp_path):
 def test_names_and_the_config(tmp_path):
     path = saved(tmp_path, estimators.fit("named frame text"), "model.pkl.gz")
     ours, result = compile_file(path, input_shape={"x": {"shape": [1, 5], "dtype": "double"}})
-    (data,), (label, probabilities) = result["metadata"]["Model"].values()
+    (data,), (label, probabilities) = result.metadata["Model"].values()
     assert (data["name"], data["dtype"], data["shape"]) == ("x", "float64", [-1, 5])
     assert data["feature_names"] == estimators.NAMES
     assert label["classes"] == probabilities["classes"] == ["<mid>", "high", "low", "très"]
@@ -71,7 +71,7 @@ def test_a_booster_after_a_sparse_encoder(last, tmp_path):
     encoder = compose.ColumnTransformer(parts, remainder="passthrough", sparse_threshold=1)
     model, rows = make_pipeline(encoder, last).fit(X, estimators.targets(X, ["two"])), estimators.unseen_rows()
     ours, result = compile_file(saved(tmp_path, model))
-    assert result["metadata"]["Verification"]["Reference"].startswith("scikit-learn")
+    assert result.metadata["Verification"]["Reference"].startswith("scikit-learn")
     assert_close(ours.run(rows), [model.predict(rows), model.predict_proba(rows)])
 
 

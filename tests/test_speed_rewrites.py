@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from onnx.reference import ReferenceEvaluator
 
-from compiler.codegen import build, placement
+from compiler.codegen import build
 from compiler.passes import specialise
 from compiler.runtime import Model
 from compiler.targets import find_target, runs_here
@@ -173,7 +173,7 @@ def test_integer_products_are_exact(row, dtype, largest, packing, seed, tmp_path
     if row == "ml_c6g":
         needs_qemu(row)
     elif not runs_here(target.cpu):  # as a twin does: the target's program, in this machine's instructions
-        monkeypatch.setattr(placement, "specialise", lambda graph, _, *rest: specialise(graph, cpu, *rest))
+        monkeypatch.setattr("compiler.passes.specialise", lambda graph, _, *rest: specialise(graph, cpu, *rest))
         target = shaped_like(row)
 
     def bytes_in(*shape):

@@ -40,7 +40,7 @@ LONG = os.environ.get("NEO_TEST_LONG")  # the rows that take a first link of the
 
 def emulated(target, model, folder, monkeypatch):
     monkeypatch.setattr(runners, "runs_here", lambda cpu: False)
-    record = compile_here(model, folder, replace(find_target(target), gpu=None))[1]["metadata"]["Verification"]
+    record = compile_here(model, folder, replace(find_target(target), gpu=None))[1].metadata["Verification"]
     assert record["Mode"] == "emulated" and record["Samples"] >= 3
     return record
 
@@ -122,9 +122,9 @@ def test_other_systems_get_their_own_libraries(target, runtime, magic, tmp_path,
         assert all(tar.extractfile(name).read().startswith(magic) for name in (runtime, "compiled.so"))
     with pytest.raises(ModelError, match=f"compiled for {target.upper()}"):
         Model(tmp_path / ARCHIVE_NAME)
-    assert "--self-test" in result["notes"][-1]
+    assert "--self-test" in result.notes[-1]
     if target == "qcs605":
-        assert "not on its Adreno GPU" in result["notes"][0] and b"GLIBC" not in (folder / runtime).read_bytes()
+        assert "not on its Adreno GPU" in result.notes[0] and b"GLIBC" not in (folder / runtime).read_bytes()
 
 
 def assembly(kind, model, target, folder, monkeypatch, **options):
@@ -206,7 +206,7 @@ def test_the_inner_loop_is_vector_multiply_adds_without_spills(target, instructi
     ],
 )
 def test_mcpu_and_mattr(target, options, vectors, feature, tmp_path):
-    needs = compile_here(tiny(), tmp_path, target, compiler_options=options)[1]["metadata"]["Requirements"]
+    needs = compile_here(tiny(), tmp_path, target, compiler_options=options)[1].metadata["Requirements"]
     assert needs["VectorInstructions"] == vectors and feature in needs["CpuFeatures"]
 
 

@@ -21,7 +21,7 @@ if "compiler.isolation.worker" in sys.orig_argv:
 
 
 def verification(model, folder, target="host", **options):
-    return compile_here(model, folder, target, **options)[1]["metadata"]["Verification"]
+    return compile_here(model, folder, target, **options)[1].metadata["Verification"]
 
 
 @pytest.fixture
@@ -125,5 +125,5 @@ def test_a_broken_kernel_fails_under_qemu(tmp_path, broken_relu):
 def test_a_twin_is_checked_where_the_target_cannot_run(tmp_path, monkeypatch):
     monkeypatch.setattr(runners, "runs_here", lambda cpu: False)
     _, result = compile_here(classifier(), tmp_path, "ml_c5")
-    assert result["metadata"]["Verification"]["Mode"] == "host-twin" and result["latency_ms"] is None
-    assert "--self-test" in result["notes"][0]
+    assert result.metadata["Verification"]["Mode"] == "host-twin" and result.latency_ms is None
+    assert "--self-test" in result.notes[0]

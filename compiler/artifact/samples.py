@@ -34,8 +34,10 @@ def _split(spec: TensorSpec, array: np.ndarray) -> list[np.ndarray]:
     )
 
 
-def read_samples(path: Path, specs: Sequence[TensorSpec]) -> list[Inputs]:
-    """An input with a single sample keeps it while the others vary."""
+def read_samples(path: Path | None, specs: Sequence[TensorSpec]) -> list[Inputs]:
+    """Reads the samples in `path`, if there is one. An input with a single sample keeps it while the others vary."""
+    if path is None:
+        return []
     arrays = read_inputs(path, [spec.name for spec in specs])
     try:
         parts = {spec.name: _split(spec, as_type(spec.name, arrays[spec.name], np.dtype(spec.dtype))) for spec in specs}

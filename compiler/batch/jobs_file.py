@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import inspect
 import tomllib
 from collections import Counter
@@ -13,7 +12,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from compiler.api import compile_model
-from compiler.errors import CompileError, InputError
+from compiler.errors import CompileError, InputError, did_you_mean
 from compiler.request.job import Job
 from compiler.request.literals import MAX_CHARACTERS, LiteralError, decode, read_literal
 from compiler.system.locations import Location, locate
@@ -75,8 +74,7 @@ def _options(entry: Any) -> dict[str, Any]:
     for key, value in entry.items():
         spelling = str(key).strip().lower().lstrip("-").replace("-", "_")
         if (name := _OTHER_NAMES.get(spelling, spelling)) not in _OPTIONS:
-            near = difflib.get_close_matches(spelling, [*_OPTIONS, *_OTHER_NAMES], n=1)
-            raise InputError(f"{key!r} is not an option.{f' Did you mean {near[0]!r}?' if near else ''}")
+            raise InputError(f"{key!r} is not an option.{did_you_mean(spelling, [*_OPTIONS, *_OTHER_NAMES])}")
         if name in options:
             raise InputError(f"{key!r} repeats another key of the same job.")
         if name in _FLAGS and not isinstance(value, bool | None):

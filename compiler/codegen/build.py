@@ -17,8 +17,11 @@ from compiler.codegen import params_file
 from compiler.codegen.emit_c import emit_driver
 from compiler.codegen.llvm import llvm_target
 from compiler.gpu import program as gpu_program
+from compiler.ir.graph import Graph
 from compiler.kernels.interface import Kernel, build_function
 from compiler.lowering.program import Program
+from compiler.runtime.neo_runtime import CODE_FILE, WEIGHTS_FILE
+from compiler.system.dumps import dump
 from compiler.targets import Cpu, Device, Gpu, Target
 from compiler.targets.host import usable_threads
 from compiler.toolchain import zig
@@ -34,6 +37,21 @@ class Generated:
     params: Path
     digest: bytes
     device: Device
+
+    def dump(self, folder: Path | None) -> None:
+        dump(folder, "4-driver.c", self.driver)
+        if self.device is not Device.CPU:
+            dump(folder, "5-kernels.cl", self.driver.with_name(GPU_SOURCE))
+
+
+@dataclass(frozen=True)
+class Build:
+    """An artifact that has been linked in `folder`, with what it was made from."""
+
+    graph: Graph
+    program: Program
+    target: Target
+    folder: Path
 
 
 def compile_function(function: tirx.PrimFunc, cpu: Cpu) -> Any:
@@ -76,7 +94,7 @@ def generate(
     images = _write_images(program, gpu, names, folder) if gpu else []
     objects = [] if gpu else _write_objects(names, target.cpu, folder, progress)
 
-    params, driver = folder / "compiled.params", folder / "driver.c"
+    params, driver = folder / WEIGHTS_FILE, folder / "driver.c"
     offsets, weights_digest = params_file.write_weights(program.buffers(), params)
     driver.write_text(emit_driver(program, target, names, offsets, [path.name for path in images]))
     digest = hashlib.sha256(weights_digest)
@@ -87,10 +105,10 @@ def generate(
 
 def link(generated: Generated, cpu: Cpu, artifact: Path) -> None:
     artifact.mkdir(parents=True, exist_ok=True)
-    library = artifact / "compiled.so"
+    library = artifact / CODE_FILE
     zig.link_model(cpu, generated.driver, generated.objects, generated.digest, library)
     params_file.write_header(
-        generated.params.rename(artifact / "compiled.params"), generated.digest, library, generated.device
+        generated.params.rename(artifact / WEIGHTS_FILE), generated.digest, library, generated.device
     )
     zig.link_runtime(cpu, artifact / cpu.architecture.runtime_name)
     shutil.copyfile(zig.RUNTIME_SOURCES / "dlr.h", artifact / "dlr.h")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import tvm
 from tvm.target import codegen
 
-from compiler.errors import InputError
+from compiler.errors import InputError, did_you_mean
 from compiler.targets import Cpu
 from compiler.targets.cpus import FAMILIES
 
@@ -30,8 +29,7 @@ def _features(cpu: Cpu) -> set[str]:
 
 
 def _unknown(option: str, name: str, known: Collection[str], cpu: Cpu) -> InputError:
-    near = difflib.get_close_matches(name, list(known), n=1)
-    hint = f" Did you mean {near[0]!r}?" if near else ""
+    hint = did_you_mean(name, known)
     return InputError(f"The compiler option {option} has {name!r}, which is unknown for {cpu.architecture.name}.{hint}")
 
 

@@ -83,7 +83,8 @@ def _sections(job: Job, result: CompileResult, benchmark: Mapping[str, Any] | No
         yield _element("h2", "Gates")
         yield _element("ul", *(_element("li", gate, kind="failed" if gate.fails else "") for gate in gates))
     yield _element("h2", "Inputs and outputs")
-    specs = [(kind, TensorSpec.from_json(x)) for kind in ("Input", "Output") for x in metadata["Model"][f"{kind}s"]]
+    sides = {"Input": metadata["Model"]["Inputs"], "Output": metadata["Model"]["Outputs"]}
+    specs = [(kind, TensorSpec.from_json(tensor)) for kind, side in sides.items() for tensor in side]
     tensors = [(kind, spec.name, spec.dtype, show_shape(spec.shape)) for kind, spec in specs]
     yield _table("tensors", tensors, ("Kind", "Name", "Type", "Shape"))
     yield _element("h2", "Sizes")

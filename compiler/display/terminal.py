@@ -8,12 +8,13 @@ import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, TextIO
+from typing import Any, TextIO, cast
 
 from rich.cells import cell_len
 from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TextColumn
 from rich.text import Text
 
+from compiler.artifact.metadata import Metadata, Verification
 from compiler.artifact.signature import TensorSpec, show_shape
 from compiler.errors import CompileError
 from compiler.request.job import STAGES, CompileResult, Listener
@@ -92,7 +93,7 @@ def _tensor_rows(signature: Mapping[str, Any]) -> Iterator[Row]:
             yield kind, f"{name}{' ' * (width - cell_len(name))}  {form}".rstrip()
 
 
-def show_verification(record: Mapping[str, Any]) -> str:
+def show_verification(record: Verification) -> str:
     if record["Mode"] == "skipped":
         return "skipped: the artifact was not checked"
     ties = f", {record['NearTies']} near-ties excused" if record["NearTies"] else ""
@@ -109,20 +110,20 @@ def show_verification(record: Mapping[str, Any]) -> str:
     )
 
 
-def verification_rows(record: Mapping[str, Any]) -> Iterator[Row]:
+def verification_rows(record: Verification) -> Iterator[Row]:
     yield "Verification", show_verification(record)
     if "Answers" in record:
         yield "Answers", "{Changed} of {Total} differ from float32's, in output {Output!r}".format(**record["Answers"])
     yield from (("Unchecked", sentence) for sentence in record.get("Unchecked", ()))
 
 
-def show_target(metadata: Mapping[str, Any]) -> str:
+def show_target(metadata: Metadata) -> str:
     needs = metadata["Requirements"]
     engine = {"gpu": "CUDA", "opencl": "OpenCL"}.get(needs["TargetDeviceType"], needs["VectorInstructions"])
     return f"{needs['TargetDevice']} ({needs['System']} {needs['Architecture']}, {engine.replace('none', 'scalar')})"
 
 
-def _artifact_rows(metadata: Mapping[str, Any]) -> Iterator[Row]:
+def _artifact_rows(metadata: Metadata) -> Iterator[Row]:
     yield "Target", show_target(metadata)
     yield from _tensor_rows(metadata["Model"])
     yield from verification_rows(metadata["Verification"])
@@ -144,7 +145,10 @@ def show_summary(result: CompileResult) -> None:
 
 def show_description(description: Mapping[str, Any]) -> None:
     if description["Kind"] == "artifact":
-        rows = [("Artifact", f"from {description['Compilation']['Framework']}"), *_artifact_rows(description)]
+        rows = [
+            ("Artifact", f"from {description['Compilation']['Framework']}"),
+            *_artifact_rows(cast(Metadata, description)),
+        ]
     else:
         rows = [("Framework", description["Framework"]), *_tensor_rows(description)]
         rows += [("Problem", description["Problem"])] if description["Problem"] else []

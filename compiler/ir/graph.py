@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from compiler.artifact.metadata import Signature
 from compiler.artifact.signature import TensorSpec
 from compiler.ir import formula as f
 from compiler.ir import ops, sizes
@@ -99,7 +100,7 @@ class Graph:
             users[value].add(None)
         return users
 
-    def signature(self, details: Mapping[str, Mapping[str, Any]]) -> dict[str, list[dict[str, Any]]]:
+    def signature(self, details: Mapping[str, Mapping[str, Any]]) -> Signature:
         """The inputs and outputs, as compiled.meta lists them."""
 
         def describe(name: str, value: Value) -> dict[str, Any]:

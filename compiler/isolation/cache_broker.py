@@ -84,4 +84,4 @@ def start_broker(installed: Sequence[Path], scratch: Scratch) -> None:
     broker = _Broker(near)
     zig.use_private_cache(scratch.temporary / "linker", broker.linker_cache)
     # Some installers write no bytecode, and every job would then spend many seconds compiling its framework.
-    SourceFileLoader.set_data = lambda loader, *_, **__: broker.write_bytecode(loader.path)  # type: ignore[method-assign,assignment]
+    SourceFileLoader.set_data = lambda loader, *_, **__: broker.write_bytecode(loader.path)  # type: ignore[method-assign]

@@ -113,7 +113,7 @@ def _opencl_drivers() -> Iterator[Path]:
 
 
 def _candidates() -> Iterator[Path]:
-    programs = {Path(os.path.realpath(path)) for path in (sys.executable, *_emulators(), *_opencl_drivers())}
+    programs = {Path(os.path.realpath(path)) for path in (Path(sys.executable), *_emulators(), *_opencl_drivers())}
     yield from programs
     prefixes = {*_SYSTEM_PREFIXES, sys.prefix, sys.exec_prefix, sys.base_prefix, sys.base_exec_prefix}
     for prefix in prefixes | {str(program.parent.parent) for program in programs}:

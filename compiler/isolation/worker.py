@@ -11,6 +11,7 @@ import pickle
 import sys
 import traceback
 from contextlib import suppress
+from dataclasses import is_dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,10 @@ def _service(name: str) -> Any:
     """One object of each class, so that a call can use what an earlier one loaded."""
     module, _, kind = name.rpartition(".")
     return getattr(importlib.import_module(f"compiler.{module}"), kind)()
+
+
+def _as_json(value: object) -> object:
+    return vars(value) if is_dataclass(value) else str(value)
 
 
 def _make_home(folder: Path) -> None:
@@ -57,7 +62,7 @@ def main(folder: str) -> None:
     gc.set_threshold(200_000)  # by default, collections take a good part of the time of importing a framework
 
     def send(**event: Any) -> None:
-        print(json.dumps(event), file=events)
+        print(json.dumps(event, default=_as_json), file=events)
 
     def report(stage: str, done: int = 0, total: int = 0) -> None:
         send(stage=stage, done=done, total=total)

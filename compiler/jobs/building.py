@@ -8,7 +8,6 @@ from collections.abc import Generator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from compiler.errors import CompileError, InputError, caught
 from compiler.isolation.access import Access
@@ -63,20 +62,24 @@ class _Builder:
         key = self._key(job, cache, deadline)
         if key and not job.dump_ir and (record := cache.read(key, archive)):
             return CompileResult(archive, **record, cached=True)
-        built = self._compile(job, work, deadline, last)
+        result = self._compile(job, work, deadline, last)
         try:
             if key and self.sources and self.sources.unchanged():
-                cache.write(key, archive, {name: built[name] for name in _CACHED_FIELDS})
+                cache.write(key, archive, {name: getattr(result, name) for name in _CACHED_FIELDS})
         except OSError as error:
-            built["notes"].append(f"The artifact was not cached in {cache.folder}: {error.strerror}.")
-        return CompileResult(archive, **built)
+            result.notes.append(f"The artifact was not cached in {cache.folder}: {error.strerror}.")
+        return result
 
-    def _compile(self, job: Job, work: Path, deadline: Deadline, last: bool) -> dict[str, Any]:
+    def _compile(self, job: Job, work: Path, deadline: Deadline, last: bool) -> CompileResult:
         if self.unusable:
             raise self.unusable
         confined = replace(job, dump_ir=work / "dumps") if job.dump_ir else job
         try:
-            return self.worker.call("pipeline.Pipeline.compile", (confined, work, last), deadline, self.listener)
+            answer = self.worker.call(
+                "jobs.in_worker.Compiler.compile", (confined, work, last), deadline, self.listener
+            )
+            answer["artifact"] = work / ARCHIVE_NAME  # the worker may be running a model's code, so it names no file
+            return CompileResult(**answer)
         except CompileError as error:
             self.unusable = error if error.stage in _SHARED_STAGES else None
             raise

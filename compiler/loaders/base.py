@@ -38,7 +38,7 @@ class AbstractModelLoader(ABC):
         from compiler.importer.source_model import import_source
 
         source, self.model_objects, graph = import_source(source)
-        self.metadata = graph.signature(source.details)
+        self.metadata = dict(graph.signature(source.details))
         self.aux_files = [path for path in self._files if path not in source.files]
 
     @abstractmethod

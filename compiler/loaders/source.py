@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from compiler.artifact.signature import TensorSpec
+from compiler.request.compiler_options import CompilerOptions
 
 if TYPE_CHECKING:
     import numpy as np
@@ -26,7 +27,7 @@ class Reference:
 
 @dataclass(frozen=True)
 class LoadSettings:
-    options: Mapping[str, Any] = field(default_factory=dict)  # the compiler options
+    options: CompilerOptions = field(default_factory=CompilerOptions)
     trusted: bool = False
     sample_inputs: Path | None = None
 

@@ -15,7 +15,7 @@ from compiler.measure.comparison import compare
 from compiler.measure.timing import benchmark, input_specs, stored_inputs
 from compiler.request.input_config import config_for
 from compiler.runtime import Model, ModelError
-from compiler.runtime.neo_runtime import read_metadata
+from compiler.runtime.neo_runtime import CODE_FILE, METADATA_FILE, read_metadata, runtime_file
 from compiler.system.atomic import write_atomically
 from compiler.system.timing import run_times
 from compiler.unpack.archive import first_entry_names
@@ -33,8 +33,8 @@ def _as_input_errors(artifact: Path) -> Iterator[None]:
 
 def is_artifact(path: Path) -> bool:
     if path.is_dir():
-        return (path / "compiled.meta").is_file()
-    return any(name.endswith(("compiled.meta", "compiled.so", "libdlr.so")) for name in first_entry_names(path))
+        return (path / METADATA_FILE).is_file()
+    return any(name.endswith((METADATA_FILE, CODE_FILE, runtime_file("Linux"))) for name in first_entry_names(path))
 
 
 def describe_artifact(artifact: Path) -> dict[str, Any]:
@@ -63,7 +63,7 @@ def bench_artifact(
 ) -> dict[str, Any]:
     """`source` says which model to time beside it, if any, and how to load that."""
     with _as_input_errors(artifact), Model(artifact, threads) as model:
-        arrays = read_inputs(inputs, model.input_names) if inputs else stored_inputs(artifact, model.input_names)
+        arrays = read_inputs(inputs, model.input_names) if inputs else stored_inputs(artifact, model)
         if source["model"] is None:
             return benchmark(model, arrays, run_times(model.run, arrays, seconds), profile)
         times, rival = compare(model, arrays, seconds, source)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,9 @@ import numpy as np
 from compiler.artifact.samples import Inputs, read_samples
 from compiler.artifact.signature import TensorSpec
 from compiler.errors import InputError
-from compiler.request.job import Job
+from compiler.request.job import Job, Report
 from compiler.runtime import Model
-from compiler.runtime.neo_runtime import unpack
+from compiler.runtime.neo_runtime import CHECK_FILE, stored_cases, unpack
 from compiler.system.timing import run_times
 
 GATE_SECONDS = 0.5
@@ -50,24 +51,25 @@ def input_specs(metadata: Mapping[str, Any]) -> list[TensorSpec]:
     return [TensorSpec.from_json(spec) for spec in metadata["Model"]["Inputs"]]
 
 
-def stored_inputs(artifact: Path, names: list[str]) -> Inputs:
-    """The first inputs of the artifact's own check."""
+def stored_inputs(artifact: Path, model: Model) -> Inputs:
+    """Returns the inputs of the first case in the artifact's self-test."""
     with tempfile.TemporaryDirectory() as scratch:
+        folder = artifact
         if artifact.is_file():
-            unpack(artifact, artifact := Path(scratch), ["check.npz"])
-        try:
-            with np.load(artifact / "check.npz") as check:
-                return {name: check[f"0.input.{i}"] for i, name in enumerate(names)}
-        except (OSError, KeyError, ValueError):
-            raise InputError("The artifact stores no inputs to time it on. Give some with --inputs.") from None
+            folder = Path(scratch)
+            unpack(artifact, folder, [CHECK_FILE])
+        with suppress(OSError, KeyError, ValueError):
+            for inputs, _, _ in stored_cases(folder, model.metadata):
+                return dict(zip(model.input_names, inputs, strict=True))
+    raise InputError("The artifact stores no inputs to time it on. Give some with --inputs.")
 
 
 class Timer:
     """Runs in the worker, for --max-latency and --report."""
 
-    def measure(self, job: Job, archive: Path, report: Callable[[str], None]) -> dict[str, Any]:
+    def measure(self, job: Job, archive: Path, report: Report) -> dict[str, Any]:
         report("measure")
         with Model(archive) as model:
-            samples = read_samples(job.samples_path, input_specs(model.metadata)) if job.samples_path else []
-            inputs = samples[0] if samples else stored_inputs(archive, model.input_names)
+            samples = read_samples(job.samples_path, input_specs(model.metadata))
+            inputs = samples[0] if samples else stored_inputs(archive, model)
             return benchmark(model, inputs, run_times(model.run, inputs, GATE_SECONDS), profile=bool(job.report))

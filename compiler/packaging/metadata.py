@@ -1,72 +1,71 @@
-"""compiled.meta. Nothing in it depends on the clock, on a path, or on a measured time."""
+"""Writes compiled.meta. Nothing in it depends on the clock, on a path, or on a measured time."""
 
 from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
+from compiler.artifact.metadata import Metadata, Requirements, Rows, RuntimeMetadata
+from compiler.codegen.build import Build
+from compiler.importer.converted import Converted
 from compiler.independence import find_obstacle
 from compiler.ir.graph import Graph
-from compiler.request.frameworks import Framework
 from compiler.request.job import Job
-from compiler.runtime.neo_runtime import FORMAT_VERSION, loaded_digest
+from compiler.runtime.neo_runtime import CODE_FILE, FORMAT_VERSION, METADATA_FILE, WEIGHTS_FILE, loaded_digest
 from compiler.targets import Device, Target
 from compiler.version import VERSION
 
 _DEVICE_TYPES = {Device.CPU: "cpu", Device.CUDA: "gpu", Device.OPENCL: "opencl"}
 
 
-def file_digest(path: Path) -> str:
+def _file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return "sha256:" + hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def runtime_metadata(
-    graph: Graph, target: Target, device: Device = Device.CPU, details: Mapping[str, Any] | None = None
-) -> dict[str, Any]:
-    """The part that loading needs."""
-    return {
-        "FormatVersion": FORMAT_VERSION,
-        "Requirements": {
-            "TargetDevice": target.name.upper(),
-            "TargetDeviceType": _DEVICE_TYPES[device],
-            "System": target.cpu.architecture.system,
-            "Architecture": target.cpu.architecture.name,
-            "VectorInstructions": target.cpu.vector_isa,
-            "CpuFeatures": list(target.cpu.features),
-        },
-        "Model": graph.signature(details or {}),
-    }
+def runtime_metadata(graph: Graph, target: Target, device: Device) -> RuntimeMetadata:
+    needs = Requirements(
+        TargetDevice=target.name.upper(),
+        TargetDeviceType=_DEVICE_TYPES[device],
+        System=target.cpu.architecture.system,
+        Architecture=target.cpu.architecture.name,
+        VectorInstructions=target.cpu.vector_isa,
+        CpuFeatures=list(target.cpu.features),
+    )
+    return RuntimeMetadata(FormatVersion=FORMAT_VERSION, Requirements=needs, Model=graph.signature({}))
 
 
-def row_metadata(graph: Graph) -> dict[str, Any]:
-    """Whether different clients' rows may share a call. It takes the graph as imported."""
+def prove_rows(graph: Graph) -> Rows:
+    """Finds whether different clients' rows may share a call. It takes the graph as imported, before any pass."""
     obstacle = find_obstacle(graph)
-    return {"Rows": {"Independent": False, "Reason": obstacle} if obstacle else {"Independent": True}}
+    return Rows(Independent=False, Reason=obstacle) if obstacle else Rows(Independent=True)
 
 
-def provenance(job: Job, framework: Framework, sources: Sequence[Path], folder: Path) -> dict[str, Any]:
+def describe_build(job: Job, model: Converted, build: Build, rows: Rows) -> Metadata:
+    """Returns the metadata of an artifact that has been linked, and not yet verified."""
     created = datetime.fromtimestamp(job.build_time, UTC).replace(tzinfo=None)
-    runtime = job.target.cpu.architecture.runtime_name
+    runtime = build.target.cpu.architecture.runtime_name
     return {
+        **runtime_metadata(build.graph, build.target, build.program.device),
+        "Model": build.graph.signature(model.source.details),
+        "Rows": rows,
         "Compilation": {
             "CreatedTime": created.isoformat(timespec="microseconds"),
             "CompilerVersion": VERSION,
-            "Framework": framework.name,
-            "CompilerOptions": job.options,
+            "Framework": model.framework.name,
+            "CompilerOptions": dict(job.options.given),
             "Precision": job.precision or "model",
         },
         "Digests": {
-            "Source": [file_digest(path) for path in sources],
-            **{name: file_digest(folder / name) for name in ("compiled.so", "compiled.params", runtime)},
-            "LoadedRuntime": loaded_digest((folder / runtime).read_bytes()),
+            "Source": [_file_digest(path) for path in model.source.files],
+            **{name: _file_digest(build.folder / name) for name in (CODE_FILE, WEIGHTS_FILE, runtime)},
+            "LoadedRuntime": loaded_digest((build.folder / runtime).read_bytes()),
         },
+        "Verification": {"Mode": "skipped", "Reference": None, "Error": None, "Tolerance": None, "Samples": 0},
     }
 
 
-def write_metadata(metadata: dict[str, Any], folder: Path) -> None:
-    (folder / "compiled.meta").write_text(json.dumps(metadata, indent=2, default=str) + "\n")
+def write_metadata(metadata: RuntimeMetadata, folder: Path) -> None:
+    (folder / METADATA_FILE).write_text(json.dumps(metadata, indent=2, default=str) + "\n")

@@ -7,19 +7,22 @@ import struct
 import tarfile
 import zlib
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 
+from compiler.artifact.metadata import Metadata
 from compiler.artifact.npz import write_arrays
+from compiler.codegen.build import Build
+from compiler.packaging.metadata import write_metadata
+from compiler.request.job import ARCHIVE_NAME
 from compiler.runtime import neo_runtime
+from compiler.runtime.neo_runtime import CHECK_FILE, CODE_FILE, WEIGHTS_FILE, artifact_files, runtime_file
 from compiler.targets.host import usable_threads
 
-# The metadata is first and the weights last, so that reading about an artifact need not unpack it.
-FILES = ("compiled.meta", "check.npz", "neo_runtime.py", "dlr.h", "{runtime}", "compiled.so", "compiled.params")
 _BLOCK_BYTES = 1 << 20
 _ALWAYS_DEFLATED = 4 << 20  # this much unpacks in no time
 _WORTHWHILE = 0.85
@@ -44,15 +47,18 @@ class _Gzip:
     """One gzip stream, whose blocks are compressed on several threads."""
 
     def __init__(self, file: BinaryIO, pool: ThreadPoolExecutor) -> None:
-        self.file, self.pool, self.checksum, self.size = file, pool, 0, 0
+        self.file = file
+        self.pool = pool
+        self.checksum = 0
+        self.size = 0
         self.pending: deque[Future[bytes]] = deque()
         file.write(_GZIP_HEADER)
 
     def write(self, block: bytes) -> None:
-        self.checksum, self.size = zlib.crc32(block, self.checksum), self.size + len(block)
-        self.pending.append(
-            self.pool.submit(_deflate if self.size <= _ALWAYS_DEFLATED else _deflate_if_worthwhile, block)
-        )
+        self.checksum = zlib.crc32(block, self.checksum)
+        self.size += len(block)
+        deflate = _deflate if self.size <= _ALWAYS_DEFLATED else _deflate_if_worthwhile
+        self.pending.append(self.pool.submit(deflate, block))
         if len(self.pending) > 2 * usable_threads():
             self.file.write(self.pending.popleft().result())
 
@@ -61,18 +67,37 @@ class _Gzip:
         self.file.write(_LAST_BLOCK + struct.pack("<II", self.checksum, self.size % 2**32))
 
 
-def package(folder: Path, check: Mapping[str, np.ndarray], archive: Path, runtime: str, build_time: int) -> None:
-    shutil.copyfile(neo_runtime.__file__, folder / "neo_runtime.py")
-    with (folder / "check.npz").open("wb") as file:
-        write_arrays(file, check)
+def _write_archive(folder: Path, system: str, archive: Path, build_time: int) -> None:
     with archive.open("wb") as file, ThreadPoolExecutor(usable_threads()) as pool:
         stream: Any = _Gzip(file, pool)
         with tarfile.open(fileobj=stream, mode="w|", bufsize=_BLOCK_BYTES) as tar:
             tar.copybufsize = _BLOCK_BYTES  # type: ignore[attr-defined]
-            for name in (pattern.format(runtime=runtime) for pattern in FILES):
+            for name in artifact_files(system):
                 entry = tarfile.TarInfo(name)
-                entry.size, entry.mtime = (folder / name).stat().st_size, build_time
-                entry.mode = 0o755 if name in (runtime, "compiled.so") else 0o644
+                entry.size = (folder / name).stat().st_size
+                entry.mtime = build_time
+                entry.mode = 0o755 if name in (runtime_file(system), CODE_FILE) else 0o644
                 with (folder / name).open("rb") as content:
                     tar.addfile(entry, content)
         stream.finish()
+
+
+def package(folder: Path, metadata: Metadata, check: Mapping[str, np.ndarray], build_time: int) -> Path:
+    """Completes the artifact in `folder`, and returns the archive that it packs beside that."""
+    write_metadata(metadata, folder)
+    shutil.copyfile(neo_runtime.__file__, folder / "neo_runtime.py")
+    with (folder / CHECK_FILE).open("wb") as file:
+        write_arrays(file, check)
+    archive = folder.with_name(ARCHIVE_NAME)
+    _write_archive(folder, metadata["Requirements"]["System"], archive, build_time)
+    return archive
+
+
+def measure_sizes(sources: Sequence[Path], build: Build, archive: Path) -> dict[str, int]:
+    files = {
+        "Source": sources,
+        "Artifact": [archive],
+        "Code": [build.folder / CODE_FILE, build.folder / build.target.cpu.architecture.runtime_name],
+        "Weights": [build.folder / WEIGHTS_FILE],
+    }
+    return {name: sum(path.stat().st_size for path in paths) for name, paths in files.items()}

@@ -26,6 +26,7 @@ PASSES = (
 
 
 def optimise(graph: Graph) -> None:
+    """Runs the passes that suit every device."""
     for rewrite in PASSES:
         rewrite(graph)
     for node in graph.nodes:
@@ -33,17 +34,16 @@ def optimise(graph: Graph) -> None:
             optimise(node.body)
 
 
-def specialise(graph: Graph, cpu: Cpu, winograd: bool, bfloat16: bool) -> None:
-    """The rewrites that follow `optimise` for a model that runs on a CPU."""
+def specialise(graph: Graph, cpu: Cpu, precision: str | None) -> None:
+    """Runs the passes that follow `optimise` for a model that runs on a CPU."""
     for node in graph.nodes:
         if node.body:
-            specialise(node.body, cpu, winograd, bfloat16)
+            specialise(node.body, cpu, precision)
     avoid_division(graph)
-    integer_products(graph, cpu, winograd)
+    integer_products(graph, cpu)
     remove_unused(graph)
     simplify_requantising(graph)
-    if bfloat16:
-        bfloat16_products(graph, cpu, winograd)
-    if winograd:
-        choose_winograd(graph, cpu)
+    if precision == "bfloat16":
+        bfloat16_products(graph, cpu)
+    choose_winograd(graph, cpu)
     chain_layers(graph, cpu)

@@ -48,7 +48,7 @@ def _is_safe(weights: np.ndarray, side: int) -> bool:
 
 def best_side(node: Node, weights: np.ndarray, cpu: Cpu, gain: float = MIN_GAIN) -> int:
     """For float32 or int16 weights. It is 0 unless the method should be `gain` times as fast."""
-    if not isinstance(op := node.op, ops.Conv) or op.groups != 1:
+    if not cpu.winograd or not isinstance(op := node.op, ops.Conv) or op.groups != 1:
         return 0
     if (op.window.kernel, op.window.strides, op.window.dilations) != ((3, 3), (1, 1), (1, 1)):
         return 0

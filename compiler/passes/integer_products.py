@@ -69,8 +69,8 @@ def _holds(packing: Packing, steps: np.ndarray) -> bool:
 
 
 class _Rewriter:
-    def __init__(self, graph: Graph, cpu: Cpu, winograd: bool) -> None:
-        self.graph, self.producers, self.cpu, self.winograd = graph, graph.producers(), cpu, winograd
+    def __init__(self, graph: Graph, cpu: Cpu) -> None:
+        self.graph, self.producers, self.cpu = graph, graph.producers(), cpu
         self.packings = [packing for packing in _BEST_FIRST if packing in packings(cpu)]
         self.found: dict[Value, _Quantised | None] = {}
         self.narrowed: dict[Value, tuple[Packing, Value]] = {}
@@ -131,7 +131,7 @@ class _Rewriter:
         choices = [self.narrowed[origin][0]] if origin in self.narrowed else self.packings
         if x.zero.op != "const" and isinstance(node.op, ops.Conv):  # its padding has to be known
             choices = [packing for packing in choices if packing is Packing.WORDS]
-        if self.winograd and choices[:1] == [Packing.SMALL_BYTES] and best_side(node, steps, self.cpu, WORDS_COST):
+        if choices[:1] == [Packing.SMALL_BYTES] and best_side(node, steps, self.cpu, WORDS_COST):
             choices = choices[1:] or choices
         fitting = (packing for packing in choices if fills_words(node, packing) and _holds(packing, steps))
         largest = int(np.abs(steps).reshape(len(steps), -1).sum(axis=1, dtype=np.int64).max()) * MAX_STEP
@@ -175,8 +175,8 @@ class _Rewriter:
                     node.formula = node.formula.substitute(value.read(), self.restored[value])
 
 
-def integer_products(graph: Graph, cpu: Cpu, winograd: bool) -> None:
-    rewriter = _Rewriter(graph, cpu, winograd)
+def integer_products(graph: Graph, cpu: Cpu) -> None:
+    rewriter = _Rewriter(graph, cpu)
     for node in graph.nodes:
         rewriter.rewrite(node)
     rewriter.finish()

@@ -45,7 +45,7 @@ def _is_rounded(node: Node) -> bool:
     return weights.dtype == np.float32 and not (weights.view(np.uint32) & 0xFFFF).any()
 
 
-def bfloat16_products(graph: Graph, cpu: Cpu, winograd: bool) -> None:
+def bfloat16_products(graph: Graph, cpu: Cpu) -> None:
     dense = filter(is_dense_product, graph.nodes)
     products = {node for node in dense if fills_words(node, Packing.BFLOAT16) and _is_rounded(node)}
     producers, users = graph.producers(), graph.users()
@@ -65,7 +65,7 @@ def bfloat16_products(graph: Graph, cpu: Cpu, winograd: bool) -> None:
                 rounded[data] = Value(data.shape, "bfloat16")
                 nodes.append(Node(ops.Map(), [], [rounded[data]], node.layers, data.read()))
             node.inputs = [rounded[data], weights]
-            if not (winograd and best_side(node, np.asarray(weights.data), cpu, FLOAT_COST)):
+            if not best_side(node, np.asarray(weights.data), cpu, FLOAT_COST):
                 node.inputs[1] = Value.constant(np.asarray(weights.data).astype("bfloat16"))
                 node.op = replace(node.op, packing=Packing.BFLOAT16)
         nodes.append(node)

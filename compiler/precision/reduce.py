@@ -37,11 +37,15 @@ def _through_bfloat16(data: str, result: str) -> list[onnx.NodeProto]:
     ]
 
 
-def reduce_precision(source: SourceModel, precision: str, samples: Sequence[Inputs], cpu: Cpu) -> Reduction | None:
-    """None for a model that has that precision already."""
+def apply_precision(
+    source: SourceModel, precision: str, samples: Sequence[Inputs], cpu: Cpu
+) -> tuple[SourceModel, Reduction | None]:
+    """Returns the model to compile, and how it was reduced. That is None if it had this precision already."""
     if any("Quantize" in node.op_type or node.op_type.startswith("QLinear") for node in source.graph.graph.node):
         if precision == "int8":
-            return None
+            return replace(
+                source, notes=[*source.notes, "The model is quantised already, and was left as it is."]
+            ), None
         raise InputError("The model is quantised, so --precision bfloat16 does not apply to it.")
     if precision == "int8" and not samples:
         raise InputError("--precision int8 needs real inputs to calibrate on. Give some with --sample-inputs.")
@@ -71,4 +75,4 @@ def reduce_precision(source: SourceModel, precision: str, samples: Sequence[Inpu
         return Reference(f"{reference.name}, rounding to {precision}", reference.run, variants)
 
     reduced = replace(source, graph=model, open_reference=open_reference, alternative=None)
-    return Reduction(source, reduced, split.measuring)
+    return reduced, Reduction(source, reduced, split.measuring)

@@ -12,7 +12,7 @@ def _has(cpu: Cpu, precision: str) -> bool:
     return any((packing is Packing.BFLOAT16) == (precision == "bfloat16") for packing in packings(cpu))
 
 
-def check_target(target: Target, precision: str) -> None:
+def check_precision(target: Target, precision: str) -> None:
     if target.gpu:
         raise InputError(f"--precision {precision} is for CPUs; on {target.name}, the GPU code computes in float32.")
     if not _has(target.cpu, precision):

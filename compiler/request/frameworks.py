@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import difflib
 from enum import StrEnum
 
-from compiler.errors import InputError
+from compiler.errors import InputError, did_you_mean
 
 
 class Framework(StrEnum):
@@ -47,6 +46,5 @@ def find_framework(name: Framework | str) -> Framework:
     try:
         return Framework(name)
     except ValueError:
-        near = difflib.get_close_matches(str(name).lower(), list(map(str, Framework)), n=1)
-        hint = f" Did you mean {near[0]}?" if near else ""
+        hint = did_you_mean(str(name).lower(), map(str, Framework), " Did you mean {}?")
         raise InputError(f"Unsupported framework {name!r}.{hint} The frameworks are: {', '.join(Framework)}.") from None

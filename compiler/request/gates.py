@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
+from compiler.artifact.metadata import Verification
 from compiler.errors import GateError
 from compiler.request.defaults import DEFAULT_MAX_ERROR
 from compiler.request.job import CompileResult, Gates
@@ -33,7 +33,7 @@ class Reading:
         return f"The {self.what} is {value}, {'over' if self.fails else 'within'} the limit of {limit} ({option})."
 
 
-def _precision_readings(limit: float | None, record: Mapping[str, Any]) -> Iterator[Reading]:
+def _precision_readings(limit: float | None, record: Verification) -> Iterator[Reading]:
     """Reduced precision is bounded even where no gate is set."""
     advice = "Keep the model in float32, give more or better samples, or raise the limit."
     answers = record.get("Answers")

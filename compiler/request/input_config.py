@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import math
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -10,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from compiler.artifact.signature import DTYPES, TensorSpec, show_shape
-from compiler.errors import InputError
+from compiler.errors import InputError, did_you_mean
 from compiler.request.literals import LiteralError, read_literal
 
 MAX_INPUT_ELEMENTS = 1 << 30
@@ -148,10 +147,9 @@ def resolve_inputs(declared: Mapping[str, PartialSpec], config: InputConfig) -> 
     chosen: dict[str, int | str] = {}  # what the config made of the model's dimension names
     for name, asked in config.inputs.items():
         if name not in declared:
-            near = difflib.get_close_matches(name, declared, n=1)
             raise InputError(
                 f"DataInputConfig names the input {name!r}, which the model does not have. Its inputs are: "
-                f"{', '.join(map(repr, declared)) or 'none'}." + (f" Did you mean {near[0]!r}?" if near else "")
+                f"{', '.join(map(repr, declared)) or 'none'}.{did_you_mean(name, list(declared))}"
             )
         _check_agreement(name, declared[name], asked)
         pairs = zip(declared[name].shape or (), asked.shape or (), strict=False)

@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
+from compiler.artifact.metadata import Metadata
 from compiler.errors import CompileError, InputError
-from compiler.request.compiler_options import read_options, with_options
+from compiler.request.compiler_options import CompilerOptions, read_options, with_options
 from compiler.request.defaults import DEFAULT_TIMEOUT, PRECISIONS
 from compiler.request.frameworks import Framework, find_framework
 from compiler.request.input_config import InputConfig, read_config
@@ -21,11 +22,11 @@ from compiler.targets import Target, find_target
 
 T = TypeVar("T")
 Listener: TypeAlias = Callable[[str, int, int], None]  # a stage, the steps done, and the steps in all (0 if unknown)
+Report: TypeAlias = Callable[..., None]  # the worker's end of a Listener, where the steps are optional
 
 STAGES = ("unpack", "load", "import", "optimise", "generate", "link", "verify", "package")
 ARCHIVE_NAME = "artifact.tar.gz"  # in a job's temporary folder
 _LAST_TAR_TIME = 8**11 - 1
-_TARGET_OPTIONS = ("mcpu", "mattr", "gpu-code", "cuda-ver", "ANDROID_PLATFORM", "winograd")  # no loader reads these
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class Job:
     framework: Framework | None
     config: InputConfig
     target: Target
-    options: dict[str, Any]
+    options: CompilerOptions
     precision: str | None
     sample_inputs: Location | None
     keep_samples: bool
@@ -121,8 +122,7 @@ class Job:
     @property
     def conversion(self) -> str:
         """Jobs that agree on this can share one loaded and converted model."""
-        options = {key: value for key, value in self.options.items() if key not in _TARGET_OPTIONS}
-        loading = (self.framework, self.config, options, self.trust_model, self.limits)
+        loading = (self.framework, self.config, self.options.for_loaders, self.trust_model, self.limits)
         # Which layers are rounded, and how, depends on the CPU's instructions.
         rounding = (self.target.cpu, self.options) if self.reduced_precision else None
         return repr((self.model, self.sample_inputs, self.precision, rounding, *loading))
@@ -140,12 +140,12 @@ class CompileResult:
     """A finished job. `metadata` is the artifact's compiled.meta; `latency_ms` is None where it was not measured."""
 
     artifact: Location  # a Path, or the text of an s3:// URI
-    metadata: dict[str, Any]
+    metadata: Metadata
     sizes: dict[str, int]  # in bytes: Source, Artifact, Code and Weights
     notes: list[str] = field(default_factory=list)
-    seconds: float = 0.0
     latency_ms: float | None = None
     latency_shapes: list[list[int]] = field(default_factory=list)  # of the inputs that were timed
+    seconds: float = 0.0
     cached: bool = False
 
     def to_json(self) -> dict[str, Any]:

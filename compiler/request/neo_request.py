@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import json
 import os
 import re
@@ -12,7 +11,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from compiler.artifact.signature import TensorSpec
-from compiler.errors import CompileError, InputError
+from compiler.errors import CompileError, InputError, did_you_mean
 from compiler.request.input_config import config_for
 from compiler.request.job import CompileResult
 from compiler.request.literals import LiteralError, read_literal
@@ -60,8 +59,8 @@ def _checked(value: Any, shape: Any, path: str) -> Any:
         return value
     members, prefix = {key.rstrip("*"): member for key, member in shape.items()}, path and f"{path}."
     for key in value.keys() - members:
-        near = difflib.get_close_matches(str(key), members, n=1)
-        raise _invalid(f"{prefix}{key} is not a field{f' (did you mean {near[0]}?)' if near else ''}")
+        hint = did_you_mean(str(key), list(members), " (did you mean {}?)")
+        raise _invalid(f"{prefix}{key} is not a field{hint}")
     for key in members:
         if f"{key}*" in shape and value.get(key) in (None, "") and key != "Value":
             raise _invalid(f"{prefix}{key} is missing")

@@ -32,6 +32,10 @@ from typing import Any, BinaryIO
 import numpy as np
 
 FORMAT_VERSION = 1
+METADATA_FILE = "compiled.meta"
+CODE_FILE = "compiled.so"
+WEIGHTS_FILE = "compiled.params"
+CHECK_FILE = "check.npz"
 _RUNTIMES = {"Windows": "dlr.dll", "Darwin": "libdlr.dylib"}
 _DEVICE_TYPES = {"cpu": 1, "gpu": 2, "opencl": 4}
 _SMALLEST_SCALE = 1e-3  # of an output's largest element, or of 1 where that is larger
@@ -69,6 +73,21 @@ class ModelError(RuntimeError):
 
 class ArtifactError(ModelError):
     """The files are not an artifact, are damaged, or were compiled for another machine."""
+
+
+def runtime_file(system: str) -> str:
+    return _RUNTIMES.get(system, "libdlr.so")
+
+
+def loaded_files(system: str) -> list[str]:
+    """Lists the files of an artifact that loading reads."""
+    return [METADATA_FILE, runtime_file(system), CODE_FILE, WEIGHTS_FILE]
+
+
+def artifact_files(system: str) -> list[str]:
+    """Lists every file in the archive's order. The metadata is first, so that reading it unpacks nothing else."""
+    metadata, *rest = loaded_files(system)
+    return [metadata, CHECK_FILE, "neo_runtime.py", "dlr.h", *rest]
 
 
 class _Inflated:
@@ -161,16 +180,16 @@ def unpack(archive: Path, folder: Path, names: Sequence[str]) -> None:
 
 def _metadata_text(artifact: Path) -> bytes:
     if not artifact.is_file():
-        return (artifact / "compiled.meta").read_bytes()
+        return (artifact / METADATA_FILE).read_bytes()
     with _reading(artifact) as tar:
-        _, content = next(_files_in(artifact, tar, ["compiled.meta"]))
+        _, content = next(_files_in(artifact, tar, [METADATA_FILE]))
         return bytes(content.read())
 
 
 def _check_fields(metadata: Mapping[str, Any]) -> None:
     """Raises KeyError, TypeError or ValueError unless everything that loading reads is there."""
     needs = metadata["Requirements"]
-    fields = [(needs[key], str) for key in ("TargetDevice", "System", "Architecture")]
+    fields: list[tuple[Any, type]] = [(needs[key], str) for key in ("TargetDevice", "System", "Architecture")]
     fields += [(_DEVICE_TYPES[needs["TargetDeviceType"]], int), (metadata.get("Digests", {}), dict)]
     for spec in (*metadata["Model"]["Inputs"], *metadata["Model"]["Outputs"]):
         fields += [(spec["name"], str), (spec["dtype"], str), (spec["shape"], list)]
@@ -401,7 +420,7 @@ class Model:
             _forks.models.add(self)
         self.metadata = read_metadata(path)
         _check_machine(self.metadata["Requirements"])
-        runtime = _RUNTIMES.get(platform.system(), "libdlr.so")
+        runtime = runtime_file(platform.system())
         if path.is_file():
             self._load_archive(path, runtime)
         else:
@@ -412,7 +431,7 @@ class Model:
     def _load_archive(self, archive: Path, runtime: str) -> None:
         try:
             with tempfile.TemporaryDirectory(prefix="neo-model-") as folder:
-                unpack(archive, Path(folder), ["compiled.meta", runtime, "compiled.so", "compiled.params"])
+                unpack(archive, Path(folder), loaded_files(platform.system()))
                 self.metadata = read_metadata(folder)  # the archive may have been replaced since it was first read
                 self._load(Path(folder, runtime))
         except OSError as error:
@@ -550,22 +569,35 @@ def element_errors(actual: np.ndarray, expected: np.ndarray, slack: Any = 0.0) -
     return np.where(same, 0.0, np.where(np.isnan(errors), np.inf, errors))
 
 
+def stored_cases(folder: Path, metadata: Mapping[str, Any]) -> Iterator[tuple[list[Any], list[Any], list[Any]]]:
+    """Yields each case of check.npz: its inputs, its expected outputs, and each output's extra tolerance."""
+    inputs, outputs = (range(len(metadata["Model"][kind])) for kind in ("Inputs", "Outputs"))
+    with np.load(folder / CHECK_FILE) as check:
+        for case in range(int(check["samples"])):
+            yield (
+                [check[f"{case}.input.{i}"] for i in inputs],
+                [check[f"{case}.output.{i}"] for i in outputs],
+                [check.get(f"{case}.slack.{i}", 0.0) for i in outputs],
+            )
+
+
 def self_test(folder: Path) -> bool:
-    with Model(folder) as model, np.load(folder / "check.npz") as check:
-        tolerance, passed = model.metadata["Verification"]["Tolerance"], True
-        if not check["samples"]:
-            print("This artifact holds no check. Compile it with --keep-samples to include one.")
-            return False
-        for sample in range(int(check["samples"])):
-            outputs = model.run([check[f"{sample}.input.{i}"] for i in range(len(model.input_names))])
-            for i, name in enumerate(model.output_names):
-                expected, slack = check[f"{sample}.output.{i}"], check.get(f"{sample}.slack.{i}", 0.0)
-                fits = outputs[i].shape == expected.shape
-                error = element_errors(outputs[i], expected, slack).max(initial=0) if fits else np.inf
-                passed = passed and error <= tolerance
+    errors = []
+    with Model(folder) as model:
+        tolerance = model.metadata["Verification"]["Tolerance"]
+        for sample, (inputs, expected, slack) in enumerate(stored_cases(folder, model.metadata)):
+            for i, actual in enumerate(model.run(inputs)):
+                fits = actual.shape == expected[i].shape
+                error = element_errors(actual, expected[i], slack[i]).max(initial=0) if fits else np.inf
+                errors.append(error)
+                name = model.output_names[i]
                 print(f"sample {sample}, output {name!a}: error {error:.1e} (tolerance {tolerance:.0e})")
+    if not errors:
+        print("This artifact holds no check. Compile it with --keep-samples to include one.")
+        return False
+    passed = all(error <= tolerance for error in errors)
     print("Self-test passed." if passed else "Self-test FAILED.")
-    return bool(passed)
+    return passed
 
 
 def main() -> int:

@@ -9,6 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 MIN_RUNS = 3
+LATENCY_SECONDS = 0.2  # for the figure in a job's summary
 _Inputs = TypeVar("_Inputs")
 
 

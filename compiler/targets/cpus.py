@@ -27,6 +27,7 @@ class Cpu:
     dot_products: bool = False  # Arm's, of four pairs of int8
     spare_registers: int = 0  # that a tile leaves free, for products not yet added or for weights loaded early
     llvm_features: tuple[str, ...] = ()
+    winograd: bool = True  # whether its convolutions may use Winograd's method, which a compiler option can forbid
 
     def lanes(self, element_bytes: int) -> int:
         return self.vector_bytes // element_bytes

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import difflib
-
-from compiler.errors import InputError
+from compiler.errors import InputError, did_you_mean
 from compiler.targets.host import host_cpu
 from compiler.targets.table import ACCELERATOR_NAMES, DEVICES, PLATFORMS, REFUSALS, Refusal, Target
 
@@ -37,6 +35,5 @@ def find_target(name: str) -> Target:
         raise InputError(
             f"Unsupported target {name!r}: {refusal.reason}. The nearest target that works is {refusal.nearest}."
         )
-    near = difflib.get_close_matches(wanted, known, n=1, cutoff=0.6)
-    hint = f" Did you mean {known[near[0]].name}?" if near else ""
+    hint = did_you_mean(wanted, {key: target.name for key, target in known.items()}, " Did you mean {}?")
     raise InputError(f"Unsupported target {name!r}.{hint} `neo-compile targets` lists them.")

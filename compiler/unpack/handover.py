@@ -9,8 +9,8 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import BufferedReader
 from pathlib import Path
-from typing import BinaryIO
 
 from compiler.errors import InputError
 from compiler.system.blame import raise_if_ours
@@ -52,7 +52,7 @@ def pinned(path: Path, folder: Path) -> Iterator[Path]:
         os.close(descriptor)
 
 
-def open_shared(path: Path, folder: Path) -> BinaryIO:
+def open_shared(path: Path, folder: Path) -> BufferedReader:
     """Opens a plain file that lies within `folder`, or raises InputError."""
     try:
         with pinned(path, folder) as name:
@@ -64,7 +64,7 @@ def open_shared(path: Path, folder: Path) -> BinaryIO:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def open_archive(path: Path, folder: Path) -> BinaryIO:
+def open_archive(path: Path, folder: Path) -> BufferedReader:
     file = open_shared(path, folder)
     if os.fstat(file.fileno()).st_size > MAX_UNPACKED_BYTES:
         file.close()

@@ -3,23 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TypedDict
 
 import numpy as np
 import onnx
+
+from compiler.artifact.metadata import Answers
 
 MOST_PLAIN_CLASSES = 64  # a wider last layer, with no softmax after it, may as well give an embedding
 
 _KEEP_ORDER = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Cast", "ArrayFeatureExtractor")
 _PROBABILITIES = ("Softmax", "LogSoftmax", "Sigmoid")
 _LAST_LAYERS = ("Gemm", "MatMul", "GlobalAveragePool")
-
-
-class Answers(TypedDict):
-    Output: str
-    Changed: int
-    Total: int
-    Bounded: bool  # whether the output is surely enough a classifier's for the count to fail a job
 
 
 def _last_step(graph: onnx.GraphProto, name: str) -> str:

@@ -1,16 +1,16 @@
-"""The verify stage: runs the artifact, and compares it with the source."""
+"""Runs the artifact on every case, and compares its outputs with the source model's."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from compiler.artifact.metadata import Mode, Verification
 from compiler.artifact.samples import Inputs
-from compiler.codegen.build import Progress
+from compiler.codegen.build import Build, Progress
 from compiler.errors import VerificationError
 from compiler.ir.graph import Graph
 from compiler.loaders.source import SourceModel
@@ -21,18 +21,16 @@ from compiler.verify.compare import HALF_TOLERANCE, TOLERANCE, Agreement
 from compiler.verify.expected import Expected, expected_outputs
 from compiler.verify.judge import Judge
 from compiler.verify.near_ties import NearTies, has_steps
-from compiler.verify.runners import Build, Run, Runner, choose_runner, runner_for_hard_cases
-
-SKIPPED = {"Mode": "skipped", "Reference": None, "Error": None, "Tolerance": None, "Samples": 0}
+from compiler.verify.runners import Run, Runner, choose_runner, runner_for_hard_cases
 
 
 @dataclass(frozen=True)
-class Verdict:
-    record: dict[str, Any]  # the metadata's Verification
-    cases: list[Case] = field(default_factory=list)  # for the self-test, with the ordinary ones first
-    notes: list[str] = field(default_factory=list)
-    hard: list[Case] = field(default_factory=list)  # every hard case that was compared
-    quick_run: Run | None = None  # of the artifact or its twin; None where only an emulator has run it
+class Checked:
+    record: Verification
+    cases: list[Case]  # for the self-test, with the ordinary ones first
+    notes: list[str]
+    hard: list[Case]  # every hard case that was compared
+    quick_run: Run | None  # of the artifact or its host twin; None where only an emulator has run it
 
 
 @dataclass
@@ -74,9 +72,9 @@ def _unchecked(expected: Expected, ordinary: _Findings, hard: _Findings) -> list
     return sentences
 
 
-def _record(mode: str, tolerance: float, expected: Expected, ordinary: _Findings, hard: _Findings) -> dict[str, Any]:
+def _record(mode: Mode, tolerance: float, expected: Expected, ordinary: _Findings, hard: _Findings) -> Verification:
     results = [agreement for _, agreement in ordinary.agreed]
-    record = {
+    record: Verification = {
         "Mode": mode,
         "Reference": expected.reference,
         "Error": float(f"{max(result.error for result in results):.3g}"),
@@ -100,7 +98,7 @@ def _may_round_otherwise(source: SourceModel, case: Case) -> bool:
     return has_steps(source.graph) or any(np.abs(output).max(initial=0) < TOLERANCE for output in floats)
 
 
-def verify(source: SourceModel, build: Build, samples: Sequence[Inputs], work: Path, progress: Progress) -> Verdict:
+def check(source: SourceModel, build: Build, samples: Sequence[Inputs], work: Path, progress: Progress) -> Checked:
     ties = NearTies(source.graph, source.folder)
     tolerance = _tolerance(build.graph)
     expected = expected_outputs(source, build, samples, ties, half=tolerance == HALF_TOLERANCE)
@@ -122,7 +120,7 @@ def verify(source: SourceModel, build: Build, samples: Sequence[Inputs], work: P
     # Hard cases are sensitive to rounding, so the self-test gets them only where it will round as they were run.
     same_bits = hard_runner.mode != "host-twin" and build.target.gpu is None
     failing = dict.fromkeys(statement.message for statement in walk(build.program.body) if isinstance(statement, Fail))
-    return Verdict(
+    return Checked(
         record=_record(runner.mode, tolerance, expected, ordinary, hard),
         cases=[*ordinary.cases, *(hard.cases if same_bits else ())],
         notes=[*runner.notes, *(f"A run will fail in {message}." for message in failing)],

@@ -7,10 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from compiler.artifact.samples import Inputs
+from compiler.codegen.build import Build
 from compiler.errors import InputError
 from compiler.loaders.source import Reference, SourceModel
 from compiler.verify.branches import Branches, compared_sizes
 from compiler.verify.cases import Case, answer, make_cases
+from compiler.verify.cost import Cost
 from compiler.verify.coverage import Coverage
 from compiler.verify.free_sizes import choose_shapes, shapes_around
 from compiler.verify.hard_cases import HardCases
@@ -18,7 +20,6 @@ from compiler.verify.hard_values import searching_kinds
 from compiler.verify.inputs import InputMaker
 from compiler.verify.near_ties import NearTies
 from compiler.verify.quantisation import allow_for_quantisation, is_quantised
-from compiler.verify.runners import Build
 
 MIN_CASES = 2
 MIN_QUANTISED_CASES = 6  # a spread needs several cases to show
@@ -37,7 +38,7 @@ class Expected:
 
 def _other_sizes(reference: Reference, maker: InputMaker, build: Build) -> Iterator[Case]:
     for extent in compared_sizes(build.graph):
-        for shapes in shapes_around(build.program, build.call_work, extent):
+        for shapes in shapes_around(build.program, Cost(build).calls, extent):
             with suppress(InputError):
                 case = answer(reference, next(maker.attempts(shapes, seed=0)), from_user=False)
                 yield replace(case, hardness=f"sizes around {extent}")
@@ -59,10 +60,11 @@ def expected_outputs(
     reference = source.open_reference()
     quantised = is_quantised(source.graph, reference)
     maker = InputMaker(build.graph, samples, source.make_rows)
-    choices = choose_shapes(build.program, build.call_work)
+    cost = Cost(build)
+    choices = choose_shapes(build.program, cost.calls)
     ordinary = make_cases(reference, maker, choices, samples, MIN_QUANTISED_CASES if quantised else MIN_CASES)
 
-    hard_cases = HardCases(reference, maker.roles, ordinary, build.multiply_adds, half)
+    hard_cases = HardCases(reference, maker.roles, ordinary, cost.multiply_adds, half)
     hard = [] if maker.make_rows else hard_cases.every_kind()  # a table's ordinary rows are hard already
 
     branches = Branches(source.graph, source.folder, build.graph)

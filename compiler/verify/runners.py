@@ -4,29 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
 
+from compiler.artifact.metadata import Mode
 from compiler.artifact.samples import Inputs
-from compiler.codegen.build import Progress, generate, link
-from compiler.ir.graph import Graph
-from compiler.ir.sizes import Size
+from compiler.codegen.build import Build, Progress, generate, link
 from compiler.lowering.lower import lower
 from compiler.lowering.program import Program
 from compiler.packaging.metadata import runtime_metadata, write_metadata
 from compiler.runtime import Model, ModelError
-from compiler.targets import Device, Target, host_cpu, runs_here
+from compiler.targets import Device, host_cpu, runs_here
 from compiler.targets.emulators import emulator_command
 from compiler.verify.cases import Case
+from compiler.verify.cost import Cost
 from compiler.verify.emulator import Emulator
-from compiler.verify.free_sizes import work_at
 
-MAX_EMULATED_WORK = (
-    1e9  # vector operations, for all cases together: about a CPU-minute of qemu, or one run of ResNet-50
-)
+MAX_EMULATED_WORK = 1e9  # vector operations for all cases: about a minute of qemu, or one run of ResNet-50
 MAX_EMULATED_HARD_WORK = 1e7  # hard cases that take more run on a twin
 _SELF_TEST = "Run `python neo_runtime.py --self-test` on the device."
 
@@ -34,36 +30,16 @@ Run: TypeAlias = Callable[[Inputs], list[np.ndarray]]
 
 
 @dataclass(frozen=True)
-class Build:
-    graph: Graph
-    program: Program
-    target: Target
-    folder: Path
-
-    def work(self, inputs: Inputs) -> int:
-        """How many vector operations a run on these inputs takes."""
-        given = {
-            e: n
-            for name, view in self.program.inputs.items()
-            for e, n in zip(view.shape, inputs[name].shape, strict=True)
-        }
-        chosen = {symbol: given[symbol.size] for symbol in self.program.symbols if symbol.size in given}
-        return work_at(self.call_work, chosen)
-
-    def multiply_adds(self, inputs: Inputs) -> int:
-        return self.work(inputs) * self.target.cpu.lanes(4)
-
-    @cached_property
-    def call_work(self) -> list[Size]:
-        return self.program.work(self.target.cpu)
-
-
-@dataclass(frozen=True)
 class Runner:
-    mode: str
+    mode: Mode
     run: Run
     cases: list[Case]  # the ordinary cases that it has time for
     notes: list[str] = field(default_factory=list)
+
+
+def _vector_operations(build: Build, cases: list[Case]) -> list[int]:
+    cost = Cost(build)
+    return [cost.vector_operations(case.inputs) for case in cases]
 
 
 def _twin(build: Build, program: Program, work: Path, progress: Progress) -> Path:
@@ -108,7 +84,7 @@ def choose_runner(build: Build, cases: list[Case], work: Path, progress: Progres
         return _gpu_runner(build, cases, work, progress)
     if runs_here(cpu):
         return Runner("native", Model(build.folder).run, cases)
-    spent = np.cumsum([build.work(case.inputs) for case in cases])
+    spent = np.cumsum(_vector_operations(build, cases))
     affordable = [case for case, total in zip(cases, spent, strict=True) if total <= MAX_EMULATED_WORK]
     if emulator_command(cpu) and affordable:
         types = [value.dtype for _, value in build.graph.outputs]
@@ -127,6 +103,6 @@ def choose_runner(build: Build, cases: list[Case], work: Path, progress: Progres
 
 def runner_for_hard_cases(runner: Runner, build: Build, cases: list[Case], work: Path, progress: Progress) -> Runner:
     """They look for faults of conversion, which a twin shows as well as an emulator does, and sooner."""
-    if runner.mode == "emulated" and sum(build.work(case.inputs) for case in cases) > MAX_EMULATED_HARD_WORK:
+    if runner.mode == "emulated" and sum(_vector_operations(build, cases)) > MAX_EMULATED_HARD_WORK:
         return Runner("host-twin", Model(_twin(build, build.program, work, progress)).run, cases)
     return replace(runner, cases=cases)

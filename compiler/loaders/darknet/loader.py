@@ -67,7 +67,8 @@ class DarknetModelLoader(AbstractModelLoader):
         return spec
 
     def _read(self) -> SourceModel:
-        if (form := str(self._settings.options.get("darknet_outputs", "decoded")).lower()) not in ("raw", "decoded"):
+        form = self._settings.options.darknet_outputs
+        if form not in ("raw", "decoded"):
             raise InputError(f"The compiler option darknet_outputs is {form!r}; it must be 'decoded' or 'raw'.")
         cfg, weights_file = self._only_file(".cfg"), self._only(self._with_suffix(".weights"), ".weights")
         with self._loading(cfg):

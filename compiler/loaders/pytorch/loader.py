@@ -128,7 +128,7 @@ class PyTorchModelLoader(AbstractModelLoader):
         recorded = dict(zip(names, traced, strict=True)) if len(traced) == len(names) else {}
         samples = read_inputs(self._settings.sample_inputs, names) if self._settings.sample_inputs else {}
 
-        option = self._settings.options.get("dtype")
+        option = self._settings.options.dtype
         types = {name: spec.dtype for name, spec in recorded.items() if spec.dtype}
         types |= {name: x.dtype.name for name, x in samples.items() if x.dtype != np.float64 and name not in types}
         types |= dict.fromkeys(names, read_dtype(option, "The compiler option dtype")) if option else {}

@@ -16,6 +16,7 @@ from compiler.loaders.pickles.allowed import qualified
 from compiler.loaders.pickles.stored import Stored
 from compiler.loaders.tabular.lightgbm_files import ZERO, read_text
 from compiler.loaders.tabular.table import Table, one_target_flat
+from compiler.request.compiler_options import CompilerOptions
 
 WRAPPERS = qualified({"lightgbm.sklearn": "LGBMModel LGBMClassifier LGBMRegressor LGBMRanker"})
 _REGRESSIONS = ("regression", "regression_l1", "huber", "fair", "quantile", "quantile_l2", "mape")
@@ -67,7 +68,7 @@ class LightgbmModel:
             raise InputError("it has not been fitted.")
         return LightgbmModel(booster.get("_handle", "handle"), booster.get("best_iteration", default=0))
 
-    def apply_options(self, options: Mapping[str, Any]) -> None:
+    def apply_options(self, options: CompilerOptions) -> None:
         """There are none: LightGBM saves no trees past the best iteration."""
 
     def notes(self) -> list[str]:

@@ -89,8 +89,7 @@ class TensorflowModelLoader(AbstractModelLoader):
             self._require_trust(found)
 
     def _output_names(self) -> list[str]:
-        names = self._settings.options.get("output_names") or []
-        return [name.strip() for name in names.split(",")] if isinstance(names, str) else list(map(str, names))
+        return list(self._settings.options.output_names)
 
     def _read(self) -> SourceModel:
         path = self._graph_file()
@@ -132,7 +131,8 @@ class TensorflowModelLoader(AbstractModelLoader):
     def _signature(self, meta: Any) -> str:
         keys = sorted(key for key in meta.signature_def if not key.startswith("__"))
         usual = "serving_default" if "serving_default" in keys or len(keys) != 1 else keys[0]
-        if (key := str(self._settings.options.get("signature_def_key", usual))) not in keys:
+        key = self._settings.options.signature_def_key or usual
+        if key not in keys:
             advice = "Choose one with the compiler option signature_def_key." if keys else "Save it with signatures=."
             raise InputError(f"The SavedModel has no signature {key!r}; it has {keys}. {advice}")
         return key

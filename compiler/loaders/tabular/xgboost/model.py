@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +18,7 @@ from compiler.loaders.tabular.versions import Version, parse_version
 from compiler.loaders.tabular.xgboost.files import NEWEST, BoosterFile, read_booster
 from compiler.loaders.tabular.xgboost.objectives import base_margins, link_of
 from compiler.loaders.tabular.xgboost.rounds import trees_up_to_best
+from compiler.request.compiler_options import CompilerOptions
 from compiler.system.blame import raise_if_ours
 
 WRAPPERS = qualified(
@@ -81,11 +82,11 @@ class XgboostModel:
     def library(self) -> str:
         return self.file.library
 
-    def apply_options(self, options: Mapping[str, Any]) -> None:
-        parallel = str(options.get("num_parallel_tree", "")).strip()
+    def apply_options(self, options: CompilerOptions) -> None:
+        parallel = options.num_parallel_tree
         if parallel and not (parallel.isdecimal() and int(parallel) > 0):
             raise InputError(f"The compiler option num_parallel_tree is {parallel!r:.40}; it should be 1 or more.")
-        if str(options.get("best_iteration")).lower() in ("true", "1") and self.tree_limit is None:
+        if options.best_iteration and self.tree_limit is None:
             self.tree_limit = trees_up_to_best(self.file, int(parallel) if parallel else None)
 
     def notes(self) -> list[str]:

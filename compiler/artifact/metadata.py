@@ -1,0 +1,80 @@
+"""The records of compiled.meta, which `docs/artifact.md` describes. At run time each is the plain dict of its JSON."""
+
+from __future__ import annotations
+
+from typing import Any, Literal, NotRequired, TypeAlias, TypedDict
+
+Mode: TypeAlias = Literal["native", "emulated", "host-twin", "skipped"]
+
+
+class Requirements(TypedDict):
+    TargetDevice: str
+    TargetDeviceType: str
+    System: str
+    Architecture: str
+    VectorInstructions: str
+    CpuFeatures: list[str]
+
+
+class Signature(TypedDict):
+    """Each tensor is a `TensorSpec` as JSON, with whatever its framework adds."""
+
+    Inputs: list[dict[str, Any]]
+    Outputs: list[dict[str, Any]]
+
+
+class Rows(TypedDict):
+    Independent: bool
+    Reason: NotRequired[str]
+
+
+class Compilation(TypedDict):
+    CreatedTime: str
+    CompilerVersion: str
+    Framework: str
+    CompilerOptions: dict[str, object]
+    Precision: str
+
+
+class Quantisation(TypedDict):
+    Difference: float
+    Allowed: float
+
+
+class Answers(TypedDict):
+    """How many of a classifier's answers reduced precision changes."""
+
+    Output: str
+    Changed: int
+    Total: int
+    Bounded: bool  # whether the output is surely enough a classifier's for the count to fail a job
+
+
+class Verification(TypedDict):
+    Mode: Mode
+    Reference: str | None  # this and the next two are None if the check was skipped
+    Error: float | None
+    Tolerance: float | None
+    Samples: int
+    NearTies: NotRequired[int]
+    HardCases: NotRequired[int]
+    HardCasesLeftOut: NotRequired[int]
+    Unchecked: NotRequired[list[str]]
+    Quantisation: NotRequired[list[Quantisation]]  # one for each output
+    Float32Error: NotRequired[float]
+    Answers: NotRequired[Answers]
+
+
+class RuntimeMetadata(TypedDict):
+    """The part that loading needs."""
+
+    FormatVersion: int
+    Requirements: Requirements
+    Model: Signature
+
+
+class Metadata(RuntimeMetadata):
+    Rows: NotRequired[Rows]  # version 0.1 did not record it
+    Compilation: Compilation
+    Digests: dict[str, Any]
+    Verification: Verification

@@ -1,0 +1,33 @@
+"""Settles a job's target, where that needs more than the table: LLVM, NVRTC, or the CPU's instructions."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from compiler.gpu import nvrtc
+from compiler.importer.tvm_startup import load_tvm
+from compiler.precision.support import check_precision
+from compiler.request.job import Job
+from compiler.targets import Device, Target
+
+
+def chosen_target(job: Job) -> Target:
+    """Returns the job's target with the options mcpu, mattr and winograd applied to its CPU."""
+    cpu = job.target.cpu
+    if job.options.mcpu or job.options.mattr:
+        load_tvm()
+        from compiler.codegen.llvm import choose_cpu
+
+        cpu = choose_cpu(cpu, job.options.mcpu, job.options.mattr)
+    return replace(job.target, cpu=replace(cpu, winograd=job.options.winograd))
+
+
+def check_target(job: Job) -> None:
+    """Refuses a target that cannot be built as the job asks, before the model is opened."""
+    gpu = job.target.gpu
+    if gpu and gpu.device is Device.CUDA:
+        nvrtc.library()
+        if gpu.code:
+            nvrtc.check_code(gpu.code)
+    if job.reduced_precision:
+        check_precision(chosen_target(job), job.reduced_precision)
