@@ -14,8 +14,9 @@ from typing import Any
 from compiler.api import compile_model
 from compiler.errors import CompileError, InputError, did_you_mean
 from compiler.request.job import Job
-from compiler.request.literals import MAX_CHARACTERS, LiteralError, decode, read_literal
+from compiler.request.literals import MAX_CHARACTERS, LiteralError, read_literal
 from compiler.system.locations import Location, locate
+from compiler.system.text import decode
 
 FORMAT_VERSION = 1
 MAX_JOBS = 1000

@@ -13,6 +13,7 @@ from compiler.errors import InputError
 from compiler.loaders.pickles.compression import decompressed
 from compiler.request.frameworks import TITLES, Framework
 from compiler.system.blame import raise_if_ours
+from compiler.system.text import opening_text
 
 _HEAD_BYTES = 1 << 16
 _NAMES_SHOWN = 8
@@ -26,9 +27,9 @@ _SIGNATURES = (
     (rb"....TFL3", Framework.TFLITE),
     (rb"\x12\x01\0{14}", Framework.MXNET),
     (rb'\s*\{\s*"nodes"\s*:\s*\[\s*\{\s*"op"', Framework.MXNET),
-    (rb"(\xef\xbb\xbf)?(\s|[#;][^\n]*\n)*\[\s*(?i:net(work)?)\s*\]", Framework.DARKNET),
-    (rb'binf|CONFIG-offset:|(\xef\xbb\xbf)?\s*\{.{0,24}(learner|Config)["\{]', Framework.XGBOOST),
-    (rb"(\xef\xbb\xbf)?\s*tree\s+version=v\d", Framework.LIGHTGBM),
+    (rb"(\s|[#;][^\n]*\n)*\[\s*(?i:net(work)?)\s*\]", Framework.DARKNET),
+    (rb'binf|CONFIG-offset:|\s*\{.{0,24}(learner|Config)["\{]', Framework.XGBOOST),
+    (rb"\s*tree\s+version=v\d", Framework.LIGHTGBM),
     (_LEGACY_XGBOOST, Framework.XGBOOST),
     (rb"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46", Framework.PYTORCH),
     (_FIRST_GLOBAL + rb"xgboost\.", Framework.XGBOOST),
@@ -99,12 +100,14 @@ def is_pickle(path: Path) -> bool:
 
 def looks_like(path: Path) -> Framework | None:
     head = _head(path)
-    if head.startswith((b"\xff\xfe{\0", b"\xff\xfet\0")):
-        head = head.decode("utf-16", "ignore").encode()
     if head.startswith(b"PK\x03\x04"):
         return _zip_framework(path)
     by_suffix = [rule] if (rule := _WITH_SUFFIX.get(path.suffix.lower())) else []
-    return next((kind for pattern, kind in (*_SIGNATURES, *by_suffix) if re.match(pattern, head, re.DOTALL)), None)
+    as_utf8 = opening_text(head).encode()
+    for pattern, framework in (*_SIGNATURES, *by_suffix):
+        if re.match(pattern, head, re.DOTALL) or re.match(pattern, as_utf8, re.DOTALL):
+            return framework
+    return None
 
 
 def is_model(path: Path) -> bool:

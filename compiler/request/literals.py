@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import codecs
 import json
 import re
 import warnings
@@ -12,6 +11,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from compiler.system.text import decode
+
 MAX_CHARACTERS = 1 << 18
 _WORDS = {"null": None, "true": True, "false": False}
 _PLAIN = str.maketrans({0x201C: '"', 0x201D: '"', 0x2018: "'", 0x2019: "'", 0xA0: " ", 0x2212: "-"})
@@ -19,16 +20,6 @@ _PLAIN = str.maketrans({0x201C: '"', 0x201D: '"', 0x2018: "'", 0x2019: "'", 0xA0
 
 class LiteralError(ValueError):
     pass
-
-
-def decode(data: bytes) -> str:
-    """UTF-8 unless it shows otherwise: PowerShell writes UTF-16, and older editors Windows-1252."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", "replace")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", "replace")
 
 
 def _unique(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from compiler.errors import InputError
-from compiler.request.literals import MAX_CHARACTERS, LiteralError, decode, read_literal
+from compiler.request.literals import MAX_CHARACTERS, LiteralError, read_literal
 from compiler.system import log
+from compiler.system.text import NotTextError, decode
 from compiler.unpack import handover
 from compiler.unpack.handover import COMPILATION_START
 
@@ -33,10 +34,10 @@ def _marker_settings(folder: Path) -> dict[str, Any]:
     """A marker that is not a JSON object is only a signal."""
     marker = folder / COMPILATION_START
     handover.require_inside(marker, folder)
-    text = _shared_text(marker, folder) if marker.is_file() and os.access(marker, os.R_OK) else ""
     try:
+        text = _shared_text(marker, folder) if marker.is_file() and os.access(marker, os.R_OK) else ""
         given = read_literal(text) if text.startswith("{") else {}
-    except LiteralError as error:
+    except (LiteralError, NotTextError) as error:
         raise InputError(f"Cannot load the job in {COMPILATION_START}: {error}.") from error
     return {str(key).upper(): value for key, value in given.items()} if isinstance(given, Mapping) else {}
 
@@ -52,7 +53,10 @@ def _with_file_read(key: str, value: Any, folder: Path, from_producer: bool) -> 
     path = folder / name if from_producer else Path(os.path.abspath(os.path.expanduser(name)))
     if not from_producer and not any(parent.resolve() == folder.resolve() for parent in path.parents):
         return value
-    text = _shared_text(path, folder)
+    try:
+        text = _shared_text(path, folder)
+    except NotTextError as error:
+        raise InputError(f"Cannot load {key} from {name!r}: {error}.") from error
     if not text or _FILE_NAME.fullmatch(text):
         raise InputError(f"Cannot load {key}: {name!r} is empty, or names another file.")
     return text

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from compiler.errors import InputError, InvalidAttributeError, MissingAttributeError
-from compiler.request.literals import decode
+from compiler.system.text import decode
 
 MAX_CFG_BYTES = 1 << 20
 MAX_SETTING = 1 << 24

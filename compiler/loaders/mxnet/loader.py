@@ -24,7 +24,7 @@ from compiler.loaders.onnx_writer import OnnxWriter, Wire
 from compiler.loaders.source import SourceModel
 from compiler.request.frameworks import Framework
 from compiler.request.input_config import InputConfig, PartialSpec, read_config, resolve_inputs
-from compiler.request.literals import decode
+from compiler.system.text import decode
 
 CONVERTERS = arithmetic.CONVERTERS | neural_ops.CONVERTERS | tensor_ops.CONVERTERS | detection_ops.CONVERTERS
 _WEIGHT_NAME = re.compile(r"_(weight|bias|gamma|beta|(moving|running)_(mean|var))$")

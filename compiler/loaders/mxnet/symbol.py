@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from compiler.errors import InputError, InvalidAttributeError, MissingAttributeError, UnsupportedAttributeError
-from compiler.request.literals import decode
+from compiler.system.text import decode
 
 MAX_SYMBOL_BYTES = 64 << 20
 MAX_SETTING = 2**31 - 1

@@ -27,6 +27,7 @@ from compiler.loaders.tabular.xgboost.files import read_booster
 from compiler.loaders.tabular.xgboost.model import XgboostModel
 from compiler.request.frameworks import TITLES, Framework
 from compiler.request.input_config import MAX_INPUT_ELEMENTS
+from compiler.system.text import decode
 
 MAX_COLUMNS = min(1 << 22, MAX_INPUT_ELEMENTS)
 _NAMES_SHOWN = 5
@@ -133,7 +134,4 @@ class LightGBMModelLoader(_BoosterLoader):
     def _parse(self, path: Path) -> LightgbmModel:
         if is_pickle(path):
             return LightgbmModel.from_pickle(self._unpickle(path, lightgbm_model.WRAPPERS | {"lightgbm.basic.Booster"}))
-        data = path.read_bytes()
-        return LightgbmModel(
-            data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
-        )
+        return LightgbmModel(decode(path.read_bytes()))

@@ -26,7 +26,7 @@ from compiler.loaders.tensorflow.startup import tf
 from compiler.loaders.tensorflow.to_onnx import Frozen, cut_out, declared_spec, freeze, to_onnx
 from compiler.request.frameworks import Framework
 from compiler.request.input_config import InputConfig, PartialSpec, resolve_inputs, with_shared_batch
-from compiler.request.literals import decode
+from compiler.system.text import decode
 
 Run = Callable[[Mapping[str, np.ndarray]], list[np.ndarray]]
 _NOT_GRAPHS = ("keras_metadata.pb", "fingerprint.pb", "tfhub_module.pb")
@@ -44,7 +44,7 @@ def _parse(path: Path) -> Any:
     data = path.read_bytes()
     for kind in (SavedModel, tf.compat.v1.GraphDef):
         for read in (kind.FromString, lambda data, kind=kind: text_format.Parse(decode(data), kind())):
-            with suppress(DecodeError, text_format.ParseError):
+            with suppress(DecodeError, UnicodeError, text_format.ParseError):
                 message = read(data)
                 graphs = [meta.graph_def for meta in message.meta_graphs] if kind is SavedModel else [message]
                 if any(node.op for graph in graphs for node in graph.node):

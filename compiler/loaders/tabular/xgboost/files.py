@@ -5,7 +5,6 @@ They are read here, and not by the installed XGBoost, which drops or reinterpret
 
 from __future__ import annotations
 
-import codecs
 import json
 import re
 import struct
@@ -20,6 +19,7 @@ from compiler.loaders.tabular.versions import Version, refuse_newer, show_versio
 from compiler.loaders.tabular.xgboost.legacy import read_legacy
 from compiler.loaders.tabular.xgboost.trees import Statistics, read_statistics, read_trees
 from compiler.loaders.tabular.xgboost.ubjson import read_ubjson
+from compiler.system.text import decode, opening_text
 
 NEWEST = (3, 5)
 MAX_OUTPUTS = 1 << 20
@@ -108,20 +108,13 @@ def _read_modern(document: dict[str, Any], data: bytes) -> BoosterFile:
     return _interpret(document["Model"], document["Config"], data[key.end() : data.rindex(b"}")] if key else None)
 
 
-def _as_text(data: bytes) -> str | None:
-    """JSON, also as editors and PowerShell save it."""
-    utf16 = data.startswith((codecs.BOM_UTF16_LE + b"{\0", codecs.BOM_UTF16_BE + b"\0{"))
-    if utf16 or re.match(rb'(\xef\xbb\xbf)?\s*\{\s*"', data):
-        return data.decode("utf-16" if utf16 else "utf-8-sig", "replace")
-    return None
-
-
 def _read(data: bytes) -> BoosterFile:
     if data.startswith(_CONFIG_OFFSET):
         (length,) = struct.unpack_from("<q", data, len(_CONFIG_OFFSET))
         body = data[len(_CONFIG_OFFSET) + 8 :]
         return _interpret(read_legacy(body[:length]), json.loads(body[length:]), None)
-    if (text := _as_text(data)) is not None:
+    if re.match(r'\s*\{\s*"', opening_text(data)):
+        text = decode(data)
         document = json.loads(text)
         compact = data.startswith(b'{"') and b'":{"' in data[:20]
         return _read_modern(document, data if compact else json.dumps(document, separators=(",", ":")).encode())
