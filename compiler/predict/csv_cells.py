@@ -13,9 +13,10 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
 from compiler.errors import InputError
-from compiler.predict.csv_layout import BLANKS, MAX_RECORD_BYTES, Layout, Record, records
 from compiler.predict.tables import DoubtfulRow
 from compiler.system.stopping import raise_if_stopped
+from compiler.tables.layout import Layout
+from compiler.tables.records import BLANKS, MAX_RECORD_BYTES, Record, records, whole_records_pattern
 
 BLOCK_BYTES = 2 << 20
 
@@ -47,15 +48,12 @@ class Splitter:
         self.name, self.layout, self.width = name, layout, len(layout.names)
         self.keeps_empty = keeps_empty
 
-    def _whole_records(self) -> re.Pattern[bytes]:
-        """A quote opens a quoted cell only at the cell's start; elsewhere, as in 5" nail, it is a letter."""
-        mark = re.escape(self.layout.separator)
-        start = rf"(?<![^{mark}\r\n])" + (f"|(?<={mark} )" if self.layout.spaced else "")
-        return re.compile(rf'(?:(?:[^"\r\n]++|(?:{start})"(?:[^"]++|"")*+"|(?!{start})")*+[\r\n])*+'.encode())
-
     def blocks(self, stream: pa.NativeFile) -> Iterator[tuple[bytes, int]]:
         """Whole records, and the number of lines before them."""
-        pattern, rest, line, more = self._whole_records(), b"", self.layout.lines_before_data, b"."
+        pattern = re.compile(whole_records_pattern(self.layout.separator, self.layout.spaced).encode())
+        line = self.layout.lines_before_data
+        rest = b""
+        more = b"."
         while more:
             raise_if_stopped()
             data = rest + ((more := stream.read(BLOCK_BYTES)) or b"\n")
@@ -73,27 +71,19 @@ class Splitter:
     def _records(self, data: bytes) -> Iterator[Record]:
         return records(data.decode(), self.layout.separator, self.layout.spaced)
 
-    def _is_filled(self, record: Record) -> bool:
-        """With one column, "" is how a missing value is written."""
-        return bool(record.width) or (self.width == 1 and record.cells == [""])
-
-    def _is_empty_row(self, record: Record) -> bool:
-        """Whether it holds only separators. A table of one column has none, so there a blank line is such a row."""
-        return not self._is_filled(record) and (len(record.cells) > 1 or self.width == 1)
-
     def rows(self, data: bytes) -> Iterator[Record]:
         for record in self._records(data):
-            if self._is_filled(record):
+            if record.is_filled(self.width):
                 yield record
-            elif self.keeps_empty and self._is_empty_row(record):
+            elif self.keeps_empty and record.is_empty_row(self.width):
                 yield replace(record, cells=[""] * self.width)
 
     def first_empty_row(self, data: bytes, block: Block) -> DoubtfulRow | None:
         rows = block.row
         for record in self._records(data):
-            if self._is_empty_row(record):
+            if record.is_empty_row(self.width):
                 return DoubtfulRow(rows, block.line + record.line + 1)
-            rows += self._is_filled(record)
+            rows += record.is_filled(self.width)
         return None
 
     def cells(self, data: bytes, block: Block, columns: Sequence[int]) -> tuple[list[pa.Array], int]:
@@ -102,15 +92,15 @@ class Splitter:
             return parsed
         rows: list[list[str]] = []
         for record in self.rows(data):
-            if len(record.cells) < self.width or record.width > self.width:
-                count = record.width if record.width > self.width else len(record.cells)
+            count = record.count_for(self.width)
+            if count != self.width:
                 advice = " Quote any cell that holds the separator." if count > self.width else ""
                 raise InputError(
                     f"{self.name}, row {block.row + len(rows) + 1} (line {block.line + record.line + 1}): it has "
                     f"{count} {'cell' if count == 1 else 'cells'}, but the table has {self.width}.{advice}"
                 )
             rows.append(record.cells)
-        dropped = 0 if self.keeps_empty else sum(map(self._is_empty_row, self._records(data)))
+        dropped = 0 if self.keeps_empty else sum(it.is_empty_row(self.width) for it in self._records(data))
         return [pa.array([row[i] or None for row in rows], pa.string()) for i in columns], dropped
 
     def _parse_quickly(self, data: bytes, columns: Sequence[int]) -> tuple[list[pa.Array], int] | None:

@@ -14,10 +14,13 @@ import pyarrow as pa
 
 from compiler.errors import InputError
 from compiler.predict.csv_cells import BLOCK_BYTES, Block, Splitter, count_lines, end_of_lines
-from compiler.predict.csv_layout import MAX_RECORD_BYTES, find_layout
 from compiler.predict.kept import widest_type
-from compiler.predict.numbers import UNSURE, lossless_type, shown_decimal
+from compiler.predict.numbers import lossless_type, shown_decimal
 from compiler.predict.tables import FileReader
+from compiler.system.text import decode, decode_and_name, whole_characters
+from compiler.tables.cells import unproved_decimal
+from compiler.tables.layout import find_layout
+from compiler.tables.records import MAX_RECORD_BYTES
 
 _TOTALS = re.compile(rb"[\s,;|\"]*((grand |sub-?)?totals?|sum)\b", re.I)
 _HEAD_BYTES = 1 << 16
@@ -25,12 +28,6 @@ _COMPRESSIONS = {
     b"\x1f\x8b": "gzip",
     **{b"BZh%d1AY" % level: "bz2" for level in range(1, 10)},
     b"\x28\xb5\x2f\xfd": "zstd",
-}
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
 }
 
 
@@ -47,34 +44,53 @@ class CsvReader(FileReader):
     untyped = True
 
     def __init__(self, path: Path, expected: Collection[str], options: CsvOptions) -> None:
-        """Raises UnicodeError, here or in `scan`, if the file is not in that encoding."""
+        """Raises UnicodeError, here or in `scan`, if the file is not text in one encoding throughout."""
         super().__init__(path)
         with self._open() as file:
             start = file.read(8)
         self._compression = next((kind for magic, kind in _COMPRESSIONS.items() if start.startswith(magic)), None)
-        self._encoding = "utf-8"
         self._options = options
-        with self._text() as stream:
-            start = stream.read(4)
-        marked = next((name for mark, name in _MARKS.items() if start.startswith(mark)), None)
-        self._encoding = marked or options.encoding or "utf-8"
+        self._encoding: str | None = None  # for as long as all that was read is ASCII
+        self._encoding = self._opening_encoding()
         head = self._head()
         if b"\0" in head or head.startswith(b"PK\3\4"):
             raise InputError(
                 f"{self.name} is neither Parquet nor CSV. Save it as one of those, or if it is text, give --encoding."
             )
-        self._layout = find_layout(self.name, head.decode("utf-8-sig"), expected)
+        head = self._as_utf8(head) if self._encoding is None else head
+        self._layout = find_layout(decode(head, "utf-8"), expected)
+        if self._layout.doubtful_line:
+            raise InputError(
+                f"Cannot tell whether line {self._layout.doubtful_line} of {self.name} is a header or data. "
+                "Give the file a header that holds no numbers, or name its columns with --map."
+            )
         lines = head.splitlines(keepends=True)[: self._layout.lines_before_data]
         self._start = sum(map(len, lines)) or len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8)
         self._splitter = Splitter(self.name, self._layout, keeps_empty=options.empty_rows == "missing")
         self.schema = pa.schema([(name, pa.string()) for name in self._layout.names])
+
+    def _opening_encoding(self) -> str | None:
+        with self._text() as stream:
+            opening = whole_characters(stream.read(_HEAD_BYTES))
+        found = None
+        with suppress(UnicodeError):  # if the user has named no other, reading the head reports it
+            found = None if opening.isascii() else decode_and_name(opening)[1]
+        # These have a byte-order mark, which outranks an option that may be meant for the other files.
+        return found if found in ("utf-16", "utf-32") else self._options.encoding or found
+
+    def _as_utf8(self, lines: bytes) -> bytes:
+        """For lines that were read before the encoding was known. The first that are not ASCII show it."""
+        if lines.isascii():
+            return lines
+        self._encoding = self._encoding or decode_and_name(lines)[1]
+        return lines if self._encoding == "utf-8" else decode(lines, self._encoding).encode()
 
     @contextmanager
     def _text(self, offset: int = 0) -> Iterator[pa.NativeFile]:
         """As UTF-8."""
         with self._open() as file:
             stream = pa.CompressedInputStream(file, self._compression) if self._compression else file
-            stream = pa.transcoding_input_stream(stream, self._encoding, "utf-8")
+            stream = pa.transcoding_input_stream(stream, self._encoding or "utf-8", "utf-8")
             if stream is file:
                 file.seek(offset)
             while stream is not file and offset and (passed := len(stream.read(min(offset, BLOCK_BYTES)))):
@@ -94,8 +110,10 @@ class CsvReader(FileReader):
         return head[:end] or head
 
     def _cut(self) -> Iterator[tuple[bytes, int]]:
+        transcoded = self._encoding is not None
         with self._text(self._start) as stream:
-            yield from self._splitter.blocks(stream)
+            for data, line in self._splitter.blocks(stream):
+                yield data if transcoded else self._as_utf8(data), line
 
     def is_empty(self) -> bool:
         """Rows of only separators count, unless they are to be skipped, since they may have to be refused."""
@@ -108,7 +126,7 @@ class CsvReader(FileReader):
         self._blocks: list[Block] = []
         self.rows, self.decimal, offset, dropped = 0, self._options.decimal, self._start, 0
         types: dict[str, set[pa.DataType]] = {name: set() for name in kept}
-        last_line, unproved = b"", UNSURE if self._layout.separator == ";" else "."
+        last_line, unproved = b"", unproved_decimal(self._layout.separator)
         # In a column that is no feature, such as an id, a real row would have something.
         in_doubt = not self._options.empty_rows and set(numbers).issuperset(self._layout.names)
         for data, line in self._cut():
@@ -133,12 +151,14 @@ class CsvReader(FileReader):
             self.seek_rows = max(self.seek_rows, len(arrays[0]))
         self.decimal = self.decimal or unproved
         self.row_bytes = 2 * offset // max(self.rows, 1)
-        if self._compression or self._encoding != "utf-8":
+        if self._compression or self._encoding not in (None, "utf-8"):
             self.seek_rows = self.rows // 4  # passing over text is several times quicker than parsing it
         self.notes = list(self._notes(dropped, last_line))
         return {name: widest_type(types[name]) for name in kept}
 
     def _notes(self, dropped: int, last_line: bytes) -> Iterator[str]:
+        if self._encoding == "cp1252" and not self._options.encoding:
+            yield f"{self.name} is not UTF-8, so it is read as Windows-1252. Give --encoding for another."
         if self._layout.titles:
             yield f"{self.name}: the header is taken from line {self._layout.lines_before_data}."
         if not self._layout.has_header:
@@ -171,4 +191,4 @@ class CsvReader(FileReader):
         return super().place(row)
 
     def version(self) -> object:
-        return [super().version(), self._encoding, self._options.decimal]
+        return [super().version(), self._encoding or "utf-8", self._options.decimal]

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from compiler.errors import InputError
 from compiler.predict.csv_file import CsvOptions, CsvReader
-from compiler.predict.names import show_names
 from compiler.predict.parquet import MAGIC, ParquetReader
 from compiler.predict.tables import TableReader, with_retries
 from compiler.system import log
+from compiler.tables.names import show_names
 
 MAX_FILES = 100_000
 _PARQUET_NAME = re.compile(r".*\.(parquet|parq|pq)", re.I)

@@ -15,10 +15,10 @@ import pyarrow as pa
 from compiler.artifact.row_axis import dimensions
 from compiler.artifact.signature import show_shape
 from compiler.errors import InputError
-from compiler.predict.names import Names, fold, show_names
 from compiler.predict.numbers import holds_numbers
 from compiler.predict.tables import TableReader
 from compiler.predict.tensors import is_list, leaf_type
+from compiler.tables.names import Names, fold, show_names
 
 _DERIVED = re.compile(r"(length|mask)\((.+)\)")
 _DESCRIBING_NAME = re.compile(r"((?P<prefix>.+)_)?(lens?|lengths?|(?P<mask>masks?))")

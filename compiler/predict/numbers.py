@@ -1,8 +1,7 @@
-"""Cells to numbers. A cell that could mean two things is refused."""
+"""Columns to numbers. It applies the rules for cells with Arrow, to a whole column at once."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -12,19 +11,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from compiler.predict.tables import RowError
+from compiler.tables.cells import (
+    DOUBTFUL,
+    MINUS,
+    MISSING,
+    TRUTH_VALUES,
+    UNSURE,
+    ZERO_FRACTION,
+    Notation,
+    either_way,
+    notation_of,
+    vote_on_decimal,
+)
 
-MISSING = ("", "na", "n/a", "nan", "-nan", "null", "none", "<na>", "#n/a", "#na", "\\n")
-UNSURE = "?"  # as a decimal mark: the table may well use commas, but no cell shows it
 _SHOWN_LETTERS = 60
-_OTHER_MARK = {".": ",", ",": "."}
-_EXPONENT = r"(e[+-]?\d+)?"
-_GAP = "[ '\u2019\u00a0\u202f]"
-_DIGITS = rf"(\d+|\d{{1,3}}(([.,]|{_GAP})\d{{3}})+)([.,]\d*)?|[.,]\d+"
-_ANY_NUMBER = re.compile(rf"[+\-\u2212]?(({_DIGITS}){_EXPONENT}|inf(inity)?)", re.I | re.ASCII)
-
-
-def is_number(cell: str) -> bool:
-    return bool(_ANY_NUMBER.fullmatch(cell.strip()))
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -40,22 +40,18 @@ def _matches(cells: pa.Array, pattern: str) -> pa.Array:
     return pc.match_substring_regex(cells, f"^({pattern})$")
 
 
-def _either_way(mark: str) -> str:
-    """Such as 1,234: a little over one, or over a thousand."""
-    return rf"[+-]?[1-9]\d{{0,2}}[{mark}]\d{{3}}"
-
-
 def _tidy(cells: pa.Array) -> pa.Array:
-    return pc.replace_substring(pc.utf8_lower(pc.utf8_trim_whitespace(cells)), "\u2212", "-")
+    return pc.replace_substring(pc.utf8_lower(pc.utf8_trim_whitespace(cells)), MINUS, "-")
 
 
 def shown_decimal(columns: Sequence[pa.Array]) -> str | None:
     """The decimal mark that most of these cells prove, if any does."""
-    cells, votes = _tidy(pa.chunked_array(columns, pa.string())), {}
-    for mark, other in _OTHER_MARK.items():
-        decimals = _matches(cells, rf"[+-]?(\d[\d{other}]*|\d+({_GAP}\d{{3}})+)?[{mark}]\d+{_EXPONENT}")
-        votes[mark] = pc.sum(pc.and_not(decimals, _matches(cells, _either_way(mark)))).as_py() or 0
-    return max(votes, key=votes.__getitem__) if any(votes.values()) else None
+    cells = _tidy(pa.chunked_array(columns, pa.string()))
+
+    def count(wanted: str, unless: str) -> int:
+        return pc.sum(pc.and_not(_matches(cells, wanted), _matches(cells, unless))).as_py() or 0
+
+    return vote_on_decimal(count)
 
 
 def _refuse(cells: pa.Array, flags: pa.Array, problem: str) -> None:
@@ -65,24 +61,28 @@ def _refuse(cells: pa.Array, flags: pa.Array, problem: str) -> None:
         raise RowError(row, f"holds {value[:_SHOWN_LETTERS] + '...' if cut else value!r}, {problem}")
 
 
-def _plain(cells: pa.Array, decimal: str, stated: bool) -> pa.Array:
-    """Each number as Arrow parses it, and each missing value as null."""
-    text, mark = _tidy(cells), "," if decimal == "," else "."
+def _plain(cells: pa.Array, notation: Notation) -> pa.Array:
+    """Each number as Arrow parses it, and each missing value as null. The steps are those of `Notation.read`."""
+    text = _tidy(cells)
     text = pc.if_else(pc.is_in(text, pa.array(MISSING)), None, text)
-    if not stated:
-        advice = "which could have a decimal mark or a thousands separator. Say which with --decimal . or --decimal ,"
-        _refuse(cells, _matches(text, _either_way(".," if decimal == UNSURE else _OTHER_MARK[mark])), advice)
-    separator = f"([{_OTHER_MARK[mark]}]|{_GAP})"
-    grouped = _matches(text, rf"[+-]?[1-9]\d{{0,2}}({separator}\d{{3}})+([{mark}]\d*)?")
+    if notation.doubtful:
+        problem = f"which {DOUBTFUL}. Say which with --decimal . or --decimal ,"
+        _refuse(cells, _matches(text, notation.doubtful.pattern), problem)
+    grouped = _matches(text, notation.grouped.pattern)
     if pc.any(grouped).as_py():
-        text = pc.if_else(grouped, pc.replace_substring_regex(text, separator, ""), text)
-    for word, digit in (("true", "1"), ("false", "0")):
+        text = pc.if_else(grouped, pc.replace_substring_regex(text, notation.group_separator.pattern, ""), text)
+    for word, digit in TRUTH_VALUES.items():
         text = pc.if_else(pc.equal(text, word), digit, text)
-    wrong = pc.invert(_matches(text, rf"[+-]?((\d+[{mark}]?\d*|[{mark}]\d+){_EXPONENT}|inf|infinity)"))
-    if (row := first_true(wrong)) is not None and is_number(cells[row].as_py()):
-        _refuse(cells, wrong, f"which is not a number with the decimal mark {mark!r} that the others have")
-    _refuse(cells, wrong, "which is not a number")
+    wrong = pc.invert(_matches(text, notation.plain.pattern))
+    if (row := first_true(wrong)) is not None:
+        _refuse(cells, wrong, f"which {notation.misfit(cells[row].as_py())}")
     return pc.utf8_ltrim(pc.replace_substring(text, ",", "."), "+")
+
+
+def _has_false_nan(cells: pa.Array, numbers: pa.Array) -> bool:
+    """Arrow takes "nan(anything)" for NaN."""
+    is_nan = pc.is_nan(numbers)
+    return bool(is_nan.true_count and pc.match_substring(cells.filter(is_nan), "(").true_count)
 
 
 def parse(cells: pa.Array, whole: bool, decimal: str, stated: bool) -> pa.Array:
@@ -90,12 +90,14 @@ def parse(cells: pa.Array, whole: bool, decimal: str, stated: bool) -> pa.Array:
     cells = cells.cast(pa.string())
     if not whole and (decimal == "." or (decimal == "," and not pc.any(pc.match_substring(cells, ".")).as_py())):
         with suppress(pa.ArrowInvalid):  # nearly every batch ends here
-            return (cells if decimal == "." else pc.replace_substring(cells, ",", ".")).cast(pa.float64())
-    text = _plain(cells, decimal, stated)
+            numbers = (cells if decimal == "." else pc.replace_substring(cells, ",", ".")).cast(pa.float64())
+            if not _has_false_nan(cells, numbers):
+                return numbers
+    text = _plain(cells, notation_of(decimal, stated))
     if whole:  # a float64 cannot hold every integer
         for kind in (pa.int64(), pa.uint64()):
             with suppress(pa.ArrowInvalid):
-                return pc.replace_substring_regex(text, r"\.0*$", "").cast(kind)
+                return pc.replace_substring_regex(text, ZERO_FRACTION, "").cast(kind)
     return text.cast(pa.float64())
 
 
@@ -146,5 +148,5 @@ def lossless_type(cells: pa.Array, decimal: str) -> pa.DataType:
     shortest = _matches(cells, rf"-?(0|[1-9]\d{{0,14}})([{mark}](0|\d*[1-9]))?([eE][+-]\d\d?)?")
     digits = pc.utf8_length(pc.replace_substring_regex(cells, r"^[-0.,]+|[.,]|[eE].*", ""))
     if decimal == UNSURE:
-        shortest = pc.and_not(shortest, _matches(cells, _either_way(mark)))
+        shortest = pc.and_not(shortest, _matches(cells, either_way(mark)))
     return pa.float64() if pc.all(shortest).as_py() and pc.max(digits).as_py() <= 17 else pa.string()

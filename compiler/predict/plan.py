@@ -18,13 +18,13 @@ from compiler.predict.csv_file import CsvOptions
 from compiler.predict.inputs import list_files, open_table
 from compiler.predict.kept import common_type
 from compiler.predict.mapping import Feed, Input, Kind, choose_feeds, expected_names, feeds_for
-from compiler.predict.names import Names, show_names
 from compiler.predict.scorer import Scorer
 from compiler.predict.source import Source
 from compiler.predict.tables import TableReader, with_retries
 from compiler.runtime import Model
 from compiler.system import log
 from compiler.system.parallel import side_by_side
+from compiler.tables.names import Names, show_names
 
 _BATCH_BYTES = 16 << 20
 _MAX_BATCH_ROWS = 1 << 14
@@ -93,26 +93,15 @@ class _Tables:
 
     def scan(self, path: Path, even_if_empty: bool = False) -> _Scanned | None:
         """The first table that gets this far chooses the feeds."""
-        if self.request.encoding:
-            return self._scan_as(path, self.request.encoding, even_if_empty)
-        chosen = self.feeds
         try:
-            return self._scan(path, None, even_if_empty)
-        except UnicodeError:
-            self.feeds = chosen
-            scanned = self._scan_as(path, "cp1252", even_if_empty)
-            log.say(f"{path} is not UTF-8, so it is read as Windows-1252. Give --encoding for another.", "warning")
-            return scanned
-
-    def _scan_as(self, path: Path, encoding: str, even_if_empty: bool) -> _Scanned | None:
-        try:
-            return self._scan(path, encoding, even_if_empty)
+            return self._scan(path, even_if_empty)
         except UnicodeError as error:
-            tried = self.request.encoding or "UTF-8 or Windows-1252"
+            tried = self.request.encoding or "UTF-8 or Windows-1252 throughout"
             raise InputError(f"{path} is not text in {tried}. Give its encoding with --encoding.") from error
 
-    def _scan(self, path: Path, encoding: str | None, even_if_empty: bool) -> _Scanned | None:
-        table = open_table(path, self.expected, CsvOptions(encoding, self.request.decimal, self.request.empty_rows))
+    def _scan(self, path: Path, even_if_empty: bool) -> _Scanned | None:
+        options = CsvOptions(self.request.encoding, self.request.decimal, self.request.empty_rows)
+        table = open_table(path, self.expected, options)
         if not len(table.schema) or (not even_if_empty and with_retries(table.name, table.is_empty)):
             return None
         self.feeds = self.feeds or choose_feeds(self.inputs, self.request.maps, self.request.keep, table)

@@ -15,9 +15,10 @@ from compiler.artifact.signature import show_shape
 from compiler.errors import InputError
 from compiler.predict.kept import carry
 from compiler.predict.mapping import Feed, Input, Kind
-from compiler.predict.numbers import MISSING, first_true, to_numbers
+from compiler.predict.numbers import first_true, to_numbers
 from compiler.predict.tables import RowError, TableReader, read_rows
 from compiler.predict.tensors import Ragged, is_list, row_of, unnest
+from compiler.tables.cells import MISSING
 
 _FEW_ROWS = 1024
 

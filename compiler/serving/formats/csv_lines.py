@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import csv
-import io
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from itertools import chain, compress, repeat
 from typing import Literal
 
 from compiler.serving.failures import bad_input
+from compiler.tables.records import BLANKS, records, whole_records_pattern
 
 BLOCK_CHARACTERS = 32 << 10
 
@@ -25,6 +25,11 @@ class Table:
     width_source: str  # as a message words it
     lines_before_data: int = 0
     empty_rows: Literal["missing", "skip", "refuse"] = "missing"  # what a line of only separators is
+    features: Sequence[int] = ()  # their columns, if there is a header
+
+    @property
+    def spaced(self) -> bool:
+        return self.separator != " "
 
 
 @dataclass(slots=True)
@@ -45,14 +50,8 @@ class Cells:
         return self.lines[row], self.columns[column] + 1
 
 
-def first_record(text: str, separator: str) -> tuple[list[str], int]:
-    """Its cells, and the number of its last line."""
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    return next((cells for cells in reader if len(cells) > 1 or "".join(cells).strip()), []), reader.line_num
-
-
 def blocks(text: str, table: Table) -> Iterator[Cells]:
-    """The rows below any header. Each line of `text` must end in a line feed alone."""
+    """The features of the rows below any header. Each line of `text` must end in a line feed alone."""
     last_line = table.lines_before_data
     for block, first_line in _cut(text, table):
         cells = _regular_rows(block, first_line, table) or _row_by_row(block, first_line, table)
@@ -60,7 +59,7 @@ def blocks(text: str, table: Table) -> Iterator[Cells]:
             if table.width == 1:
                 _refuse_gaps(last_line, cells.lines)
             last_line = cells.lines[-1]
-            yield cells
+            yield cells.select(table.features) if table.features else cells
 
 
 def _cut(text: str, table: Table) -> Iterator[tuple[str, int]]:
@@ -69,18 +68,31 @@ def _cut(text: str, table: Table) -> Iterator[tuple[str, int]]:
     line = table.lines_before_data + 1
     start = 0
     while start < len(text):
-        end = text.find("\n", start + BLOCK_CHARACTERS) + 1 or len(text)
-        if text.count('"', start, end) % 2:
-            end = len(text)
+        end = _end_of_block(text, start, table)
+        if end == start:
+            raise bad_input(f"Line {line} is not valid CSV: it has a quote that is never closed.")
         block = text[start:end]
         yield block, line
         line += block.count("\n")
         start = end
 
 
+def _end_of_block(text: str, start: int, table: Table) -> int:
+    size = BLOCK_CHARACTERS
+    while True:
+        end = text.find("\n", start + size) + 1 or len(text)
+        if text.find('"', start, end) < 0:
+            return end
+        whole = re.compile(whole_records_pattern(table.separator, table.spaced)).match(text, start, end)
+        if whole and (whole.end() > start or end == len(text)):
+            return whole.end()
+        size *= 2
+
+
 @lru_cache(16)
-def _empty_row(separator: str) -> re.Pattern[str]:
-    return re.compile(rf'\n(?:[{re.escape(separator)}"]|[^\S\n])*+\n')
+def _empty_line(separator: str) -> re.Pattern[str]:
+    """Finds a line of nothing but separators, quotes and blanks, between two line feeds."""
+    return re.compile(rf'\n[{re.escape(separator)}"{BLANKS}]*+\n')
 
 
 def _regular_rows(block: str, first_line: int, table: Table) -> Cells | None:
@@ -88,45 +100,48 @@ def _regular_rows(block: str, first_line: int, table: Table) -> Cells | None:
     separator, width = table.separator, table.width
     lines = block[:-1].split("\n")
     numbers: Sequence[int] = range(first_line, first_line + len(lines))
-    if _empty_row(separator).search("\n" + block):
-        filled = [bool(line.strip()) or separator in line for line in lines]
-        lines = list(compress(lines, filled))
-        numbers = list(compress(numbers, filled))
-        if table.empty_rows != "missing" and _empty_row(separator).search("\n".join(["", *lines, ""])):
+    if _empty_line(separator).search("\n" + block):
+        numbers = list(compress(numbers, lines))
+        lines = list(filter(None, lines))
+        are_rows = table.empty_rows == "missing" and table.spaced and width > 1
+        if not are_rows and _empty_line(separator).search("\n".join(["", *lines, ""])):
             return None
     if '"' in block:
         try:
-            rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True))
+            rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=table.spaced, strict=True))
         except csv.Error:
             return None
-        if len(rows) != len(lines) or set(map(len, rows)) != {width}:
-            return None
-        return Cells(list(chain.from_iterable(rows)), numbers, range(width))
-    if set(map(str.count, lines, repeat(separator))) != {width - 1}:
+        counts = set(map(len, rows)) if len(rows) == len(lines) else set()
+        texts = list(chain.from_iterable(rows))
+    else:
+        counts = {count + 1 for count in set(map(str.count, lines, repeat(separator)))}
+        texts = separator.join(lines).split(separator)
+    if counts == {width + 1} and not any(texts[width :: width + 1]):  # a separator may end each row
+        del texts[width :: width + 1]
+    elif counts != {width}:
         return None
-    return Cells(separator.join(lines).split(separator), numbers, range(width))
+    return Cells(texts, numbers, range(width))
 
 
 def _row_by_row(block: str, first_line: int, table: Table) -> Cells:
+    width = table.width
     texts: list[str] = []
     numbers = []
-    reader = csv.reader(io.StringIO(block), delimiter=table.separator, skipinitialspace=True, strict=True)
-    try:
-        for cells in reader:
-            line = first_line + reader.line_num - 1
-            if not "".join(cells).strip():
-                if len(cells) < 2:
-                    continue
-                if table.empty_rows == "refuse":
-                    raise bad_input(f"Line {line} has only separators. Remove it, or write nan for its missing values.")
-            if len(cells) != table.width:
-                found = f"Line {line} has {len(cells)} values, but {table.width_source} {table.width}."
-                raise bad_input(f"{found} It starts with {cells[0]!r:.40}.")
-            texts += cells
-            numbers.append(line)
-    except csv.Error as error:
-        raise bad_input(f"Line {first_line + reader.line_num - 1} is not valid CSV: {error}.") from None
-    return Cells(texts, numbers, range(table.width))
+    for record in records(block, table.separator, table.spaced):
+        line = first_line + record.line
+        if not record.is_filled(width):
+            is_blank = len(record.cells) < 2 or not table.spaced
+            if is_blank or table.empty_rows == "skip":
+                continue
+            if table.empty_rows == "refuse":
+                raise bad_input(f"Line {line} has only separators. Remove it, or write nan for its missing values.")
+        count = record.count_for(width)
+        if count != width:
+            found = f"Line {line} has {count} {'value' if count == 1 else 'values'}, but {table.width_source} {width}."
+            raise bad_input(f"{found} It starts with {record.cells[0]!r:.40}.")
+        texts += record.cells[:width]
+        numbers.append(line)
+    return Cells(texts, numbers, range(width))
 
 
 def _refuse_gaps(last_line: int, lines: Sequence[int]) -> None:

@@ -12,6 +12,7 @@ from compiler.serving.formats import csv_rows, json_values, libsvm_rows, numpy_f
 from compiler.serving.formats.arrays import fit_all
 from compiler.serving.loading import Loaded
 from compiler.serving.merging import Arrays
+from compiler.system.text import decode
 
 JSON, CSV, NPY, NPZ = "application/json", "text/csv", "application/x-npy", "application/x-npz"
 _LIBSVM = ("text/libsvm", "text/x-libsvm")
@@ -48,14 +49,14 @@ def _choose_reply(accept: str, natural: str) -> str:
 
 
 @lru_cache(256)
-def negotiate(content_type: str, accept: str) -> tuple[str, str, str]:
+def negotiate(content_type: str, accept: str) -> tuple[str, str | None, str]:
     """The request's format and character set, and the reply's format."""
     kind = _kind(content_type) or JSON
     if kind not in (*_REPLIES, *_LIBSVM):
         known = ", ".join((*_REPLIES, *_LIBSVM))
         raise Refusal(415, f"Cannot read the content type {kind!r:.100}. Content-Type may be {known}.")
-    charset = _parse(content_type).get_content_charset() or "utf-8"
-    charset = "utf-8-sig" if charset in ("utf-8", "utf8") else charset
+    # Spreadsheets save CSV in several encodings, but programs write the other formats.
+    charset = _parse(content_type).get_content_charset() or (None if kind == CSV else "utf-8")
     return kind, charset, _choose_reply(accept, CSV if kind in _LIBSVM else kind)
 
 
@@ -65,7 +66,7 @@ class Exchange:
 
     body: bytes
     kind: str
-    charset: str
+    charset: str | None
     reply_kind: str
     max_body: int
     line_per_row: bool
@@ -79,7 +80,8 @@ class Exchange:
         if self.kind == JSON:
             self.form, values = json_values.read(self._text(), model.inputs)
         elif self.kind == CSV:
-            values = [csv_rows.read(self._text(), model.inputs)]
+            rows = csv_rows.read_plain(self.body, model.inputs)
+            values = [csv_rows.read(self._text(), model.inputs) if rows is None else rows]
         elif self.kind in _LIBSVM:
             values = [libsvm_rows.read(self._text(), model.inputs, model.framework, GROWTH * self.max_body)]
         else:
@@ -104,10 +106,11 @@ class Exchange:
 
     def _text(self) -> str:
         try:
-            return self.body.decode(self.charset)
+            return decode(self.body, self.charset)
         except LookupError:
             raise Refusal(415, f"The character set {self.charset!r:.40} is not known.") from None
         except ValueError as error:
-            name = self.charset.removesuffix("-sig").upper()
+            name = (self.charset or "utf-8").upper()
+            place = f" (at byte {error.start})" if isinstance(error, UnicodeDecodeError) else ""
             advice = "Send it as UTF-8, or name its encoding, as in Content-Type: text/csv; charset=utf-16."
-            raise bad_input(f"The body is not {name} text (at byte {getattr(error, 'start', 0)}). {advice}") from None
+            raise bad_input(f"The body is not {name} text{place}. {advice}") from None

@@ -2,36 +2,19 @@
 
 from __future__ import annotations
 
-import csv
-import io
 import itertools
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from compiler.errors import InputError
-from compiler.predict.names import fold
-from compiler.predict.numbers import MISSING, is_number
+from compiler.tables.cells import is_number, is_value
+from compiler.tables.names import fold
+from compiler.tables.records import BLANKS, Record, records
 
-MAX_RECORD_BYTES = 16 << 20
-BLANKS = " \t\u00a0\x1a"  # DOS ends a file with Ctrl-Z
 _SEPARATORS = "\t;|, "  # the earlier wins a tie, since the later are common inside cells
 _SAMPLED_RECORDS, _SAMPLED_CELLS = 100, 200
-_NOT_NAMES = (*MISSING, "true", "false")
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t]*(\r\n|\r|\n)', re.I)
-
-
-@dataclass(frozen=True)
-class Record:
-    cells: list[str]
-    line: int  # where it starts, from 0
-    end: int  # the line after it
-
-    @property
-    def width(self) -> int:
-        """Up to its last cell that holds something."""
-        return next((i for i in range(len(self.cells), 0, -1) if self.cells[i - 1].strip(BLANKS)), 0)
 
 
 @dataclass(frozen=True)
@@ -42,14 +25,7 @@ class Layout:
     lines_before_data: int
     titles: int = 0  # the lines above the header that hold something
     spaced: bool = False  # a space follows each separator, and is no part of the cell
-
-
-def records(text: str, separator: str, spaced: bool) -> Iterator[Record]:
-    csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_RECORD_BYTES))
-    reader, line = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=spaced), 0
-    for cells in reader:
-        yield Record(cells, line, reader.line_num)
-        line = reader.line_num
+    doubtful_line: int | None = None  # from 1; it is taken for data, but may be a header
 
 
 class _Reading:
@@ -86,34 +62,28 @@ class _Reading:
             return True
         return known >= max(len(numbers), 2) or (len(numbers) > 1 and numbers == list(map(str, range(len(numbers)))))
 
-    def header(self, name: str) -> Record | None:
+    def layout(self) -> Layout:
         if self.most_known:
-            return max(self.headers, key=lambda record: (self._known(record), record.width))
+            return self._below(max(self.headers, key=lambda record: (self._known(record), record.width)))
         first = next(record for record in self.records if record.width >= self.width)
         if first in self.headers and not any(map(_is_data, self.records[: self.records.index(first)])):
-            return first
-        if _is_data(self.records[0]):
-            return None
-        raise InputError(
-            f"Cannot tell whether line {first.line + 1} of {name} is a header or data. "
-            "Give the file a header that holds no numbers, or name its columns with --map."
-        )
-
-    def layout(self, name: str) -> Layout:
-        if header := self.header(name):
-            names = [cell.strip(BLANKS) for cell in header.cells[: header.width]]
-            typed = next(it for it in records(self.text, self.separator, False) if it.end > header.line)
-            spaced = len(names) > 1 and all(cell.startswith(" ") for cell in typed.cells[1 : len(names)])
-            return Layout(self.separator, names, True, header.end, self.records.index(header), spaced)
+            return self._below(first)
         width = max(max(record.width for record in self.records), 1)
-        return Layout(self.separator, [str(i + 1) for i in range(width)], False, 0)
+        doubtful_line = None if _is_data(self.records[0]) else first.line + 1
+        return Layout(self.separator, [str(i + 1) for i in range(width)], False, 0, doubtful_line=doubtful_line)
+
+    def _below(self, header: Record) -> Layout:
+        names = [cell.strip(BLANKS) for cell in header.cells[: header.width]]
+        typed = next(it for it in records(self.text, self.separator, False) if it.end > header.line)
+        spaced = len(names) > 1 and all(cell.startswith(" ") for cell in typed.cells[1 : len(names)])
+        return Layout(self.separator, names, True, header.end, self.records.index(header), spaced)
 
 
 def _is_data(record: Record) -> bool:
-    return all(is_number(cell) or cell.strip().lower() in _NOT_NAMES for cell in record.cells)
+    return all(map(is_value, record.cells))
 
 
-def find_layout(name: str, text: str, expected: Collection[str]) -> Layout:
+def find_layout(text: str, expected: Collection[str]) -> Layout:
     """`expected` holds the folded names that the header is likely to have. A file with nothing in it has no names."""
     separators = _SEPARATORS
     if stated := _SEPARATOR_LINE.match(text):
@@ -124,5 +94,5 @@ def find_layout(name: str, text: str, expected: Collection[str]) -> Layout:
     if any(it.width > 1 and it.separator != " " for it in readings):  # then spaces split only titles and text
         readings = [it for it in readings if it.separator != " " and (it.width > 1 or it.share_of_numbers > 0.2)]
     best = max(readings, key=lambda it: (it.most_known, it.width > 1, it.share_of_numbers))
-    layout = best.layout(name)
+    layout = best.layout()
     return replace(layout, lines_before_data=1) if stated and not layout.has_header else layout
