@@ -45,11 +45,21 @@ def nested_counts(x):
     return tf.while_loop(lambda i, _: i < 3, outer, (0, x))[1]
 
 
+def branch_on_turn(x):
+    def turn(i, y):
+        return i + 1, tf.cond(tf.equal(i % 2, 0), lambda: y + tf.cast(i, y.dtype), lambda: y * 2)
+
+    return tf.while_loop(lambda i, _: i < 4, turn, (0, x))[1]
+
+
 FLOWS = {
     "a branch": lambda x: tf.cond(x[0, 0, 0] > 0, lambda: (x + 1, x[0]), lambda: (x * x, x[1])),
     "a branch in a branch": lambda x: tf.cond(
         x[0, 0, 0] > 0, lambda: tf.cond(x[0, 0, 1] > 0, lambda: x // 2, lambda: x % 3), lambda: -x
     ),
+    "a branch in a loop": lambda x: tf.map_fn(lambda row: tf.cond(row[0, 0] > 0, lambda: row + x[0], lambda: -row), x),
+    "a branch on the turn": branch_on_turn,
+    "a loop in a branch": lambda x: tf.cond(x[0, 0, 0] > 0, lambda: halve_until_small(x + 1)[1], lambda: x),
     "a loop that tests its data": halve_until_small,
     "a map": lambda x: tf.map_fn(lambda row: tf.one_hot(tf.cast(row[0] > 0, tf.int32) - 1, 2), x),
     "a scan": lambda x: tf.scan(lambda total, row: total + row, x, x[0]),
@@ -237,4 +247,6 @@ def fused(kind, kernel, functions, x, **settings):
 
 for functions in (["BiasAdd"], ["BiasAdd", "Relu6"], ["BiasAdd", "Elu"], ["BiasAdd", "LeakyRelu"]):
     case(f"_FusedConv2D {functions[-1]}", partial(fused, "_FusedConv2D", KERNEL, functions), IMAGE, **LAYER)
+    depthwise = partial(fused, "_FusedDepthwiseConv2dNative", KERNEL[..., :1], functions)
+    case(f"_FusedDepthwiseConv2dNative {functions[-1]}", depthwise, IMAGE, **LAYER)
     case(f"_FusedMatMul {functions[-1]}", partial(fused, "_FusedMatMul", weights(6, 4), functions), ROWS, **LAYER)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from compiler import pipeline
-from compiler.errors import InputError
+from compiler.errors import CompileError, UnsupportedAttributeError, UnsupportedOperatorError
 from compiler.importer.tvm_startup import load_tvm
 from compiler.loaders.onnx_reference import open_converted_reference
 from compiler.request.job import Job
@@ -114,29 +114,31 @@ def _answers(reference, names, inputs, without):
             continue
 
 
-def judge_file(path: Path, options, inputs, without, compare, compiled=False, usual_kernels=False) -> Outcome:
+def judge_file(path: Path, options, inputs, without, compare) -> Outcome:
     """Runs the converted graph in ONNX Runtime. Where that differs or cannot run it, the compiled artifact decides.
 
-    NEO_SWEEP_COMPILED=1 has every case compiled. `usual_kernels` chooses LiteRT's optimised ones for quantised types.
+    NEO_SWEEP_COMPILED=1 has every case compiled, and verified as a job would be.
     """
     load_tvm()
     from compiler.importer.source_model import import_source
 
-    job = Job.create(path, verify=False, **options)
+    always_compile = bool(os.environ.get("NEO_SWEEP_COMPILED"))
+    job = Job.create(path, verify=always_compile, **options)
     try:
         _, source = pipeline.load(job, path.parent, lambda *progress: None)
         reference = source.open_reference()
-        run = reference.variants[0] if usual_kernels and reference.variants else reference.run
-        answers = list(_answers(run, [spec.name for spec in source.inputs], inputs, without))
+        answers = list(_answers(reference.run, [spec.name for spec in source.inputs], inputs, without))
         if not answers:
             return Outcome("left out", "the framework cannot run it")
-        if not compiled and not os.environ.get("NEO_SWEEP_COMPILED"):
+        if not always_compile:
             import_source(source)
             if _agrees_in_onnx_runtime(source.graph, answers, compare):
                 return Outcome("right")
         pipeline.compile_job(job, path.parent, lambda *progress: None)
-    except InputError as error:
+    except (UnsupportedOperatorError, UnsupportedAttributeError) as error:
         return Outcome("refused", str(error))
+    except CompileError as error:
+        return Outcome("wrong", f"it fails, and is not refused by name: {error}")
     with Model(path.parent / "artifact", threads=1) as model:
         try:
             text = _first_difference(model.run, answers, compare)

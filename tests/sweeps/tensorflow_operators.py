@@ -24,7 +24,7 @@ def graph_of(name):
     return graph.as_graph_def(), return_names
 
 
-def judge(name, compiled=False) -> Outcome:
+def judge(name) -> Outcome:
     case = CASES[name]
     graph, outputs = graph_of(name)
     shapes = {f"x{i}": slot.declared(case.free) for i, slot in enumerate(case.inputs)}
@@ -32,7 +32,7 @@ def judge(name, compiled=False) -> Outcome:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "graph.pb")
         path.write_bytes(graph.SerializeToString())
-        return judge_file(path, options, case.inputs, case.without, close_enough(case.sums), compiled)
+        return judge_file(path, options, case.inputs, case.without, close_enough(case.sums))
 
 
 if __name__ == "__main__":

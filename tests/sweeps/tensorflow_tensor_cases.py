@@ -163,7 +163,7 @@ for k, align in [*product((0, -1, 2), ["RIGHT_LEFT"]), *product([[-2, 1], [1, 3]
         rebuilt,
         CUBE,
         CUBE,
-        free=k != [-2, 1],
+        free=isinstance(k, int),  # TensorFlow mistakes the rank of a band with free sizes
     )
 case("MatrixDiagV3 as eye", lambda x: tf.eye(tf.shape(x)[0], batch_shape=[2]) * x[0, 0], ROWS)
 case("MatrixSetDiagV3 as eye", lambda x: tf.eye(tf.shape(x)[0], 3) * x[0, 0], ROWS)
@@ -209,6 +209,7 @@ case(
 )
 case("RaggedGather", lambda x, at, i: parts(tf.gather(ragged(x, at), i)), data(6), SPLITS, between(0, 4, 3))
 raw("RaggedRange", [between(-3, 3, 4), between(-3, 6, 4), one_of([2, 3, -2, 1], [1, 1, 1, 1])], free=False)
+raw("RaggedRange", [one_of([0.5, 3, -1], dtype="float32", free=(0,))], 2.0, 0.75)
 case(
     "RaggedTensorToVariant and RaggedTensorFromVariant",
     lambda x, at: parts(tf.map_fn(lambda row: row + 1, ragged(x, at))),

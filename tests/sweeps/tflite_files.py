@@ -104,6 +104,7 @@ def _packed(operator, shapes):
     node.outputs = [file.result(operator, dtype, shape) for dtype, shape in zip(types, shapes, strict=True)]
     code.builtinCode = getattr(schema.BuiltinOperator, operator.kind, schema.BuiltinOperator.CUSTOM)
     code.deprecatedBuiltinCode = min(code.builtinCode, 127)
+    code.version = 2 if operator.kind == "BROADCAST_TO" else 1  # the oldest that LiteRT has
     if code.builtinCode == schema.BuiltinOperator.CUSTOM:
         code.customCode, node.customOptions = operator.kind, list(flexbuffers.Dumps(operator.options))
     elif operator.table:

@@ -34,7 +34,7 @@ def _within_a_step(arrays, ours, theirs):
     return None if near else difference(ours, theirs)
 
 
-def judge(name, compiled=False) -> Outcome:
+def judge(name) -> Outcome:
     case = CASES[name]
     operator = case.operator
     given = {f"t{i}": slot for i, slot in enumerate(x for x in operator.operands if x is not None)}
@@ -46,11 +46,10 @@ def judge(name, compiled=False) -> Outcome:
     quantised = not QUANTISED.keys().isdisjoint([operator.dtype, *operator.results])
     compare = _within_a_step if quantised else close_enough(case.sums)
     options = {"input_shape": {name: slot.declared(operator.free) for name, slot in slots.items()}}
-    usual = operator.kind == "RESIZE_BILINEAR"  # the reference kernel for int8 is the less exact
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.tflite")
         path.write_bytes(content)
-        return judge_file(path, options, list(slots.values()), case.without, compare, compiled, usual)
+        return judge_file(path, options, list(slots.values()), case.without, compare)
 
 
 if __name__ == "__main__":

@@ -20,12 +20,11 @@ BORROWED = frozenset(
     Identity IdentityN Invert IsFinite IsNan LRN LSTMBlockCell LeakyRelu LessEqual LogSoftmax LogicalAnd LogicalNot
     LogicalOr MatrixDeterminant Max MaxPoolWithArgmax Maximum Min Minimum Mul Neg NonMaxSuppressionV2
     NonMaxSuppressionV3 NonMaxSuppressionV4 NonMaxSuppressionV5 NotEqual OnesLike Pack Placeholder Prod RaggedGather
-    RaggedRange RaggedTensorFromVariant RaggedTensorToSparse RaggedTensorToTensor RaggedTensorToVariant Range RealDiv
-    Reciprocal Relu Relu6 ReverseSequence Rint Rsqrt Selu Shape Sigmoid Sign Sin Sinh Size Softmax
-    SoftmaxCrossEntropyWithLogits Softplus Softsign SpaceToBatchND SpaceToDepth SparseReshape Split Sqrt Square
-    SquaredDifference Squeeze StopGradient Sub Sum Tan Tanh TensorListGetItem TensorListReserve TensorListSetItem
-    TensorScatterAdd TensorScatterMax TensorScatterMin TensorScatterSub TensorScatterUpdate Tile Transpose Unpack
-    Where ZerosLike
+    RaggedTensorToSparse RaggedTensorToTensor Range RealDiv Reciprocal Relu Relu6 ReverseSequence Rint Rsqrt Selu
+    Shape Sigmoid Sign Sin Sinh Size Softmax SoftmaxCrossEntropyWithLogits Softplus Softsign SpaceToBatchND
+    SpaceToDepth SparseReshape Split Sqrt Square SquaredDifference Squeeze StopGradient Sub Sum Tan Tanh
+    TensorListGetItem TensorListReserve TensorListSetItem TensorScatterAdd TensorScatterMax TensorScatterMin
+    TensorScatterSub TensorScatterUpdate Tile Transpose Unpack Where ZerosLike
     """.split()  # noqa: SIM905
 )
 SAME_IN_ONNX = frozenset({"Expm1", "Log1p"})
@@ -55,6 +54,11 @@ def _positive_axis(graph: Any, node: Any) -> None:
         graph.replace_input(node, node.input[1], graph.make_const(utils.make_name(node.name), axis).output[0], 1)
 
 
+def _known_order(graph: Any, node: Any) -> None:
+    if not node.inputs[1].is_const():
+        raise UnsupportedAttributeError("an order of axes that is computed at run time is not supported.")
+
+
 def _hard_suppression(graph: Any, node: Any) -> None:
     if not node.inputs[5].is_const() or node.inputs[5].get_tensor_value() != 0:
         raise UnsupportedAttributeError("a soft_nms_sigma other than 0 is not supported.")
@@ -73,4 +77,5 @@ PREPARATIONS: dict[str, Callable[[Any, Any], None]] = {
     "Einsum": _einsum,
     "NonMaxSuppressionV5": _hard_suppression,
     "SoftmaxCrossEntropyWithLogits": _only_first_output,
+    "Transpose": _known_order,
 }

@@ -1,4 +1,4 @@
-"""Branches, loops and their lists. tf2onnx makes the If or Loop; we make up for what it assumes about them."""
+"""Branches, loops and their lists. tf2onnx makes each Loop, and we make up for what it assumes about it."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ from compiler.loaders.onnx_writer import Wire
 from compiler.loaders.tensorflow.operators.scattering import grown_to_fit, last_written
 from compiler.loaders.tensorflow.splicing import Declared, Splicer
 
+_SIDES = ("then_branch", "else_branch")
+
 
 def origin(graph: Any, name: str) -> str:
     """The tensor that `name` is a copy of."""
@@ -23,12 +25,32 @@ def origin(graph: Any, name: str) -> str:
     return name
 
 
+def _bound_branch(name: str, arguments: list[str], results: list[Declared]) -> Any:
+    """The function, reading the enclosing graph's tensors in place of its parameters."""
+    body = tf_loader.find_function(name)
+    for parameter, argument in zip(body.inputs, arguments, strict=True):
+        parameter.type = "Identity"
+        body.replace_inputs(parameter, [argument])
+    body.inputs = []
+    for output, declared in zip(body.outputs, results, strict=True):
+        body.set_shape(output, declared.shape and list(declared.shape))
+        body.set_dtype(output, declared.code)
+    return body
+
+
 def branch(graph: Any, node: Any) -> None:
+    """tf2onnx's own handler renames a branch's tensors, but not where a branch within it reads them."""
     if graph.get_rank(node.input[0]):
         raise UnsupportedAttributeError("a condition that is not a scalar is not supported.")
     if graph.get_dtype(node.input[0]) != TensorProto.BOOL:
         graph.insert_new_node_on_input(node, "Cast", node.input[0], input_index=0, to=TensorProto.BOOL)
-    controlflow.IfOp.version_1(graph, node)
+    # The branches read copies, since an enclosing loop rewires only the readers in its own body.
+    arguments = [graph.make_node("Identity", [name]).output[0] for name in node.input[1:]]
+    results = [Declared.of(graph, name) for name in node.output]
+    bodies = {side: _bound_branch(node.get_attr_str(side), arguments, results) for side in _SIDES}
+    settings = {"outputs": node.output, "shapes": node.output_shapes, "dtypes": node.output_dtypes}
+    graph.remove_node(node.name)
+    graph.make_node("If", node.input[:1], name=node.name, branches=bodies, **settings)
 
 
 @dataclass(frozen=True)
@@ -45,7 +67,7 @@ def _written_lists(graph: Any, node: Any, body: Any) -> dict[int, _Written]:
     """By their places among the loop's variables."""
     found = {}
     for place, reserved in enumerate(node.inputs):
-        if reserved.type != "TensorListReserve" or place in dict(body.ragged_variant_list_writes):
+        if reserved.type != "TensorListReserve":
             continue
         write = body.get_node_by_output(origin(body, body.outputs[place]))
         if write.type != "TensorListSetItem" or origin(body, write.input[0]) != body.input_names[place]:
@@ -98,10 +120,6 @@ def while_loop(graph: Any, node: Any) -> None:
 
 def list_as_tensor(graph: Any, node: Any) -> None:
     """A list is held as a tensor with one row for each item."""
-    source = origin(graph, node.input[0])
-    if node.type == "TensorListStack" and graph.get_node_by_output(source).is_while():  # of ragged rows
-        controlflow.TensorListStack.version_7(graph, node)
-        return
     if node.type == "TensorListFromTensor":
         graph.copy_dtype(node.input[0], node.output[0])
         graph.copy_shape(node.input[0], node.output[0])

@@ -17,7 +17,7 @@ from compiler.loaders.tensorflow.control_flow import HANDLERS
 from compiler.loaders.tensorflow.dataflow import DATAFLOW, FILL_ROWS, fill_rows
 from compiler.loaders.tensorflow.operators import CONVERTERS
 from compiler.loaders.tensorflow.operators.spectra import TAKE_COMPLEX
-from compiler.loaders.tensorflow.rewrites import FUSED, rewrite
+from compiler.loaders.tensorflow.rewrites import FUSED, rewrite, sort_nodes
 from compiler.loaders.tensorflow.splicing import OPSET, Declared, splice
 from compiler.loaders.tensorflow.startup import tf
 from compiler.system.blame import raise_if_ours
@@ -63,12 +63,12 @@ class _Converter:
                 continue
             if bodies := node.get_body_graphs():  # the rewriters made it, from TensorFlow 1's operators
                 for body in bodies.values():
-                    tfonnx.topological_sort(body, continue_on_error=True)
+                    sort_nodes(body)
                     self._convert_nodes(body)
             else:
                 self._convert_or_refuse(graph, node)
             node.skip_conversion = True
-        tfonnx.topological_sort(graph, continue_on_error=True)
+        sort_nodes(graph)
 
     def _convert_or_refuse(self, graph: Any, node: Any) -> None:
         refuse = partial(self._refuse, graph, list(node.input), {x: Declared.of(graph, x) for x in node.output})
@@ -79,6 +79,7 @@ class _Converter:
         try:
             self._convert_node(graph, node)
         except CompileError as error:
+            raise_if_ours(error)
             refuse(_Refusal(kind, node.name, error.message))
         except Exception as error:  # tf2onnx's handlers raise every kind, for a form that they do not take
             raise_if_ours(error)

@@ -57,6 +57,27 @@ def _is_in_order(node: Any) -> bool:
     return _counts_turns(indices) if node.inputs[0].type == "Enter" else _is_last_turn(indices)
 
 
+def _is_in_loop(node: Any) -> bool:
+    seen = set()
+    pending = [node]
+    while pending:
+        node = pending.pop()
+        if node.type == "Enter":
+            return True
+        if node.type != "Exit" and node.name not in seen:
+            seen.add(node.name)
+            pending += filter(None, node.inputs)
+    return False
+
+
+def _obstacle(node: Any) -> str | None:
+    if not _is_in_order(node):
+        return "items that are not read and written in the order of the loop's turns are not supported."
+    if node.type == "TensorArrayScatterV3" and _is_in_loop(node):
+        return "an array that is filled from a tensor inside another loop is not supported."
+    return None
+
+
 def _gathered_rows(gather: Any) -> str | None:
     """The tensor that says how many rows it takes. None where that is the number of turns."""
     indices = _source(gather, 1)
@@ -80,8 +101,7 @@ def prepare_tensor_arrays(graph: Any) -> None:
     for node in list(graph.get_nodes()):
         if node.type not in {f"TensorArray{action}V3" for action in ("Gather", "Read", "Scatter", "Write")}:
             continue
-        if not _is_in_order(node):
-            reason = "items that are not read and written in the order of the loop's turns are not supported."
+        if reason := _obstacle(node):
             raise UnsupportedAttributeError(f"{node.type} node {node.name!r}: {reason}")
         if node.type == "TensorArrayGatherV3" and (count := _gathered_rows(node)):
             declared = {"shapes": node.output_shapes, "dtypes": node.output_dtypes}

@@ -6,13 +6,15 @@ Its other rewriters match patterns loosely, and fuse nothing that our own passes
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from tf2onnx import rewriter, tfonnx
+from tf2onnx import rewriter
 
 from compiler.loaders.tensorflow.control_flow import origin
 from compiler.loaders.tensorflow.dataflow import prepare_tensor_arrays
+from compiler.system.blame import raise_if_ours
 
 Rewriter = Callable[[Any, list[Any]], list[Any]]
 FUSED = frozenset({"_FusedConv2D", "_FusedMatMul", "_FusedDepthwiseConv2dNative"})
@@ -79,7 +81,10 @@ def _carries_its_cell(graph: Any, found: dict[str, Any]) -> bool:
     hidden = result(found.get("h_idx", found.get("initial_state_idx")))
     if hidden.output[0] != origin(graph, write.input[2]):
         return False
-    return "c_idx" not in found or result(found["c_idx"]) is hidden.inputs[1].inputs[0]
+    if "c_idx" not in found:
+        return True
+    activations = [factor for factor in hidden.inputs if factor is not None and factor.input]
+    return any(result(found["c_idx"]) is activation.inputs[0] for activation in activations)
 
 
 def _check_cells(graph: Any, nodes: list[Any]) -> list[Any]:
@@ -105,13 +110,29 @@ _REWRITERS: list[Rewriter] = [
     rewriter.rewrite_generic_loop,
     rewriter.rewrite_cond,
     partial(_where, _adds_channel_bias, rewriter.rewrite_biasadd_with_conv2d),
-    rewriter.rewrite_ragged_variant_shape,
 ]
+
+
+def sort_nodes(graph: Any) -> None:
+    with suppress(ValueError):  # a cycle that no rewriter took, whose operators are then refused by name
+        graph.topological_sort(graph.get_nodes())
+
+
+def _run_rewriters(graph: Any) -> None:
+    for apply in _REWRITERS:
+        # tf2onnx keeps nodes in no fixed order, and can take a loop only after those within it.
+        graph.reset_nodes(sorted(graph.get_nodes(), key=lambda node: (-node.name.count("/"), node.name)))
+        try:
+            graph.reset_nodes(apply(graph, graph.get_nodes()))
+        except Exception as error:  # a rewriter raises every kind where it gives up
+            raise_if_ours(error)  # and otherwise its nodes are converted one by one, or refused
+    for bodies in graph.contained_graphs.values():
+        for body in bodies.values():
+            _run_rewriters(body)
 
 
 def rewrite(graph: Any) -> None:
     prepare_tensor_arrays(graph)
-    # A rewriter raises where it gives up. Its nodes are then converted one by one, or refused.
-    tfonnx.run_rewriters(graph, _REWRITERS, continue_on_error=True)
+    _run_rewriters(graph)
     graph.delete_unused_nodes(graph.outputs)
-    tfonnx.topological_sort(graph, continue_on_error=True)
+    sort_nodes(graph)

@@ -14,7 +14,7 @@ from compiler.artifact.signature import DTYPES, TensorSpec
 from compiler.errors import UnsupportedAttributeError, unsupported_operators
 from compiler.loaders.onnx_writer import OnnxWriter, Wire
 from compiler.loaders.tflite import detection
-from compiler.loaders.tflite.operators import ACTIVATIONS, CONVERTERS, INT16_CONVERTERS
+from compiler.loaders.tflite.operators import ACTIVATIONS, CONVERTERS, FIXED_POINT_CONVERTERS
 
 _OPERATOR_NAMES = {number: name for name, number in vars(schema.BuiltinOperator).items() if name.isupper()}
 _TYPE_NAMES = {number: name.lower() for name, number in vars(schema.TensorType).items() if name.isupper()}
@@ -131,8 +131,8 @@ class TFLiteGraph:
         if fused not in ACTIVATIONS:
             raise UnsupportedAttributeError("only the forms of relu are supported as a fused activation.")
         converter = CONVERTERS[kind]
-        if dtype_of(self.tensors[operator.outputs[0]]) == "int16":
-            converter = INT16_CONVERTERS.get(kind, converter)
+        if dtype_of(self.tensors[operator.outputs[0]]) in ("int8", "int16"):
+            converter = FIXED_POINT_CONVERTERS.get(kind, converter)
         results = converter(w, options, *(self._read(w, int(number), as_stored) for number in operator.inputs))
         for number, wire in zip(operator.outputs, results if isinstance(results, list) else [results], strict=True):
             self._write(w, int(number), ACTIVATIONS[fused](w, wire), as_stored)

@@ -164,8 +164,8 @@ _DIRECT = {name.upper(): name for name in _SAME_NAME.split()} | {
 _REDUCTIONS = {"MEAN": "Mean", "SUM": "Sum", "REDUCE_MAX": "Max", "REDUCE_MIN": "Min", "REDUCE_PROD": "Prod"}
 _REDUCTIONS |= {"REDUCE_ANY": "Max", "REDUCE_ALL": "Min"}
 
-# Where LiteRT computes something else for 16-bit integers.
-INT16_CONVERTERS: dict[str, Converter] = {"RESIZE_BILINEAR": partial(resize, images.fixed_point_linear)}
+# Where LiteRT computes something else for signed quantised types.
+FIXED_POINT_CONVERTERS: dict[str, Converter] = {"RESIZE_BILINEAR": partial(resize, images.fixed_point_linear)}
 CONVERTERS: dict[str, Converter] = {
     **{name: partial(_direct, kind) for name, kind in _DIRECT.items()},
     **{name: partial(reduce_axes, f"Reduce{kind}") for name, kind in _REDUCTIONS.items()},

@@ -74,7 +74,7 @@ def linear(w: OnnxWriter, axis: _Axis) -> Wire:
 
 
 def fixed_point_linear(w: OnnxWriter, axis: _Axis) -> Wire:
-    """LiteRT's kernel for 16-bit integers rounds the scale to a 1024th."""
+    """LiteRT's kernel for signed integers rounds the scale to a 1024th."""
     old, new = w.length(axis.x, axis.number), axis.new
     if axis.align_corners:
         old, new = w.Sub(old, 1), w.Max(w.Sub(new, 1), 1)

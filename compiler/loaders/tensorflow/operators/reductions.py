@@ -93,7 +93,6 @@ CONVERTERS: dict[str, Callable[..., Any]] = {
     "InvertPermutation": lambda w, o, x: w.ScatterElements(w.integers(x), x, w.count(w.length(x, 0))),
     "Mean": lambda w, o, x, axes: mean(w, x, _axes(w, axes), o.keep_dims),
     "SparseSoftmaxCrossEntropyWithLogits": sparse_cross_entropy,
-    "TopK": lambda w, o, x: top_k(w, o, x, w.scalar(o.k)),
     "TopKV2": top_k,
     "Unique": unique,
     "UniqueWithCounts": unique,

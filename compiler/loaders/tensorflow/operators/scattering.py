@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from compiler.loaders.onnx_writer import OnnxWriter, Wire
+from compiler.loaders.tensorflow.operators.arithmetic import floor_divide
 
 _COMBINES = {"Sum": "add", "Mean": "add", "SqrtN": "add", "Prod": "mul", "Max": "max", "Min": "min"}
 
@@ -111,6 +112,22 @@ def fill_empty_rows(w: OnnxWriter, o: Any, indices: Wire, values: Wire, shape: W
     return [w.Gather(indices, order), w.Gather(values, order), empty]
 
 
+def ragged_range(w: OnnxWriter, o: Any, *bounds: Wire) -> list[Wire]:
+    """One range for each row. The results are the rows' splits, and all of their values."""
+    dtype = bounds[0].dtype if bounds[0].is_float else "int64"
+    vectors = [w.Reshape(w.cast(bound, dtype), [-1]) for bound in bounds]
+    rows = w.Shape(w.Max(*vectors))
+    starts, limits, steps = (w.Expand(vector, rows) for vector in vectors)
+    lengths = w.Max(w.cast(w.Neg(floor_divide(w, o, w.Sub(starts, limits), steps)), "int64"), 0)
+    ends = w.CumSum(lengths, 0)
+    splits = w.joined(0, ends)
+    total = w.Gather(splits, -1)
+    # A value's row is the number of rows that end at or before it.
+    owners = w.CumSum(_scatter_rows(w, w.Expand(1, rows), ends, total, "add", 0), 0)
+    turns = w.cast(w.Sub(w.count(total), w.Gather(splits, owners)), dtype)
+    return [splits, w.Add(w.Gather(starts, owners), w.Mul(turns, w.Gather(steps, owners)))]
+
+
 CONVERTERS: dict[str, Callable[..., Any]] = {
     **{f"Segment{kind}": partial(segments, kind) for kind in ("Sum", "Mean", "Prod", "Max", "Min")},
     **{f"UnsortedSegment{kind}": partial(unsorted_segments, kind) for kind in ("Sum", "Prod", "Max", "Min")},
@@ -123,6 +140,7 @@ CONVERTERS: dict[str, Callable[..., Any]] = {
     "DenseBincount": bin_counts,
     "DynamicStitch": stitch,
     "ParallelDynamicStitch": stitch,
+    "RaggedRange": ragged_range,
     "ScatterNd": scatter_nd,
     "SparseFillEmptyRows": fill_empty_rows,
     "SparseToDense": sparse_to_dense,
