@@ -247,6 +247,9 @@ for kind, layout in product(("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNo
     for training in ({"is_training": False}, {"is_training": True, "exponential_avg_factor": 0.5}):
         build = call(kind, *STATISTICS, data_format=layout, epsilon=0.01, **training)
         case(f"{kind} {layout} {training['is_training']}", lambda x, f=build: f(x)[0], data(2, 4, 3, 4), **LAYER)
+for layout, shape in [("NDHWC", (2, 3, 2, 3, 4)), ("NCDHW", (2, 4, 2, 3, 3))]:
+    build = call("FusedBatchNormV3", *STATISTICS, data_format=layout, is_training=False)
+    case(f"FusedBatchNormV3 {layout}", lambda x, f=build: f(x)[0], data(*shape), types=("float32", "float16"), **LAYER)
 case("FusedBatchNormV3 statistics", lambda x: call("FusedBatchNormV3", *STATISTICS)(x)[:3], IMAGE, free=False, **LAYER)
 for peephole, clip in [(False, -1.0), (True, 0.5)]:
     constants = [weights(10, 16), *STATISTICS[:3], weights(16)]

@@ -16,15 +16,15 @@ BORROWED = frozenset(
     Abs Acos Acosh Add AddV2 AdjustContrastv2 AdjustHue All Any Asin Asinh Atan Atanh BatchToSpaceND BitwiseAnd
     BitwiseOr BitwiseXor BroadcastTo Ceil CheckNumerics CombinedNonMaxSuppression Concat ConcatV2 Const Conv2D Conv3D
     Cos Cosh Cumprod Cumsum DepthToSpace DepthwiseConv2dNative Div DivNoNan DynamicPartition Einsum Elu EnsureShape
-    Equal Erf Exp ExpandDims Fill Floor FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3 Gather GatherNd GreaterEqual
-    Identity IdentityN Invert IsFinite IsNan LRN LSTMBlockCell LeakyRelu LessEqual LogSoftmax LogicalAnd LogicalNot
-    LogicalOr MatrixDeterminant Max MaxPoolWithArgmax Maximum Min Minimum Mul Neg NonMaxSuppressionV2
-    NonMaxSuppressionV3 NonMaxSuppressionV4 NonMaxSuppressionV5 NotEqual OnesLike Pack Placeholder Prod RaggedGather
-    RaggedTensorToSparse RaggedTensorToTensor Range RealDiv Reciprocal Relu Relu6 ReverseSequence Rint Rsqrt Selu
-    Shape Sigmoid Sign Sin Sinh Size Softmax SoftmaxCrossEntropyWithLogits Softplus Softsign SpaceToBatchND
-    SpaceToDepth SparseReshape Split Sqrt Square SquaredDifference Squeeze StopGradient Sub Sum Tan Tanh
-    TensorListGetItem TensorListReserve TensorListSetItem TensorScatterAdd TensorScatterMax TensorScatterMin
-    TensorScatterSub TensorScatterUpdate Tile Transpose Unpack Where ZerosLike
+    Equal Erf Exp ExpandDims Fill Floor Gather GatherNd GreaterEqual Identity IdentityN Invert IsFinite IsNan LRN
+    LSTMBlockCell LeakyRelu LessEqual LogSoftmax LogicalAnd LogicalNot LogicalOr MatrixDeterminant Max
+    MaxPoolWithArgmax Maximum Min Minimum Mul Neg NonMaxSuppressionV2 NonMaxSuppressionV3 NonMaxSuppressionV4
+    NonMaxSuppressionV5 NotEqual OnesLike Pack Placeholder Prod RaggedGather RaggedTensorToSparse RaggedTensorToTensor
+    Range RealDiv Reciprocal Relu Relu6 ReverseSequence Rint Rsqrt Selu Shape Sigmoid Sign Sin Sinh Size Softmax
+    SoftmaxCrossEntropyWithLogits Softplus Softsign SpaceToBatchND SpaceToDepth SparseReshape Split Sqrt Square
+    SquaredDifference Squeeze StopGradient Sub Sum Tan Tanh TensorListGetItem TensorListReserve TensorListSetItem
+    TensorScatterAdd TensorScatterMax TensorScatterMin TensorScatterSub TensorScatterUpdate Tile Transpose Unpack
+    Where ZerosLike
     """.split()  # noqa: SIM905
 )
 SAME_IN_ONNX = frozenset({"Expm1", "Log1p"})
@@ -33,12 +33,6 @@ SAME_IN_ONNX = frozenset({"Expm1", "Log1p"})
 def _only_first_output(graph: Any, node: Any) -> None:
     if any(map(graph.find_output_consumers, node.output[1:])):
         raise UnsupportedAttributeError("only its first output is supported.")
-
-
-def _batch_norm(graph: Any, node: Any) -> None:
-    """In training the batch's own statistics apply, whatever is done to the moving averages."""
-    _only_first_output(graph, node)
-    node.set_attr("exponential_avg_factor", 1.0)
 
 
 def _einsum(graph: Any, node: Any) -> None:
@@ -71,7 +65,6 @@ def _plain_layout(graph: Any, node: Any) -> None:
 
 # Each runs before the operator's handler, and refuses or restates what that would get wrong.
 PREPARATIONS: dict[str, Callable[[Any, Any], None]] = {
-    **dict.fromkeys(("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"), _batch_norm),
     **dict.fromkeys(("DepthToSpace", "SpaceToDepth"), _plain_layout),
     "Cumprod": _positive_axis,
     "Einsum": _einsum,

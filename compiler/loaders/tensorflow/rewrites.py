@@ -55,12 +55,6 @@ def _is_unpadded(graph: Any, node: Any) -> bool:
     return node.type == "Conv2D" and node.get_attr_value("padding") == b"VALID" and graph.get_rank(node.input[0]) == 4
 
 
-def _adds_channel_bias(graph: Any, node: Any) -> bool:
-    if node.type != "BiasAdd" or node.inputs[0].type != "Conv2D":
-        return False
-    return _is_channels_last(node) == _is_channels_last(node.inputs[0])
-
-
 def _carries_its_cell(graph: Any, found: dict[str, Any]) -> bool:
     """Whether a loop's body hands on the states of the cell that was found in it, and reads and writes in step."""
 
@@ -109,7 +103,6 @@ _REWRITERS: list[Rewriter] = [
     rewriter.rewrite_custom_rnn_cell,
     rewriter.rewrite_generic_loop,
     rewriter.rewrite_cond,
-    partial(_where, _adds_channel_bias, rewriter.rewrite_biasadd_with_conv2d),
 ]
 
 

@@ -1,4 +1,4 @@
-"""Means, extremes, sets, losses and decoding."""
+"""Means, normalisation, extremes, sets, losses and decoding."""
 
 from __future__ import annotations
 
@@ -22,6 +22,21 @@ def mean(w: OnnxWriter, x: Wire, axes: Wire, keep: bool) -> Wire:
 
 def _axes(w: OnnxWriter, axes: Wire) -> Wire:
     return w.joined(w.integers(axes)) if axes.data is None else w.constant(np.array(axes.known(), np.int64))
+
+
+def batch_norm(w: OnnxWriter, o: Any, x: Wire, scale: Wire, offset: Wire, centre: Wire, variance: Wire) -> Wire:
+    """Written in the tensor's own layout, so that it fuses with its neighbours. Training uses the batch's moments."""
+    x = w.cast(x, scale.dtype)
+    rank = len(o.data_format)
+    later_axes = rank - 2 if o.data_format.startswith("NC") else 0
+    if o.is_training:
+        others = [axis for axis in range(rank) if axis != rank - 1 - later_axes]
+        deviation = w.Sub(x, w.ReduceMean(x, others))
+        variance = w.ReduceMean(w.Mul(deviation, deviation), others, keepdims=0)
+    else:
+        deviation = w.Sub(x, w.leading(centre, later_axes))
+    factor = w.Div(scale, w.Sqrt(w.Add(variance, float(o.epsilon))))
+    return w.Add(w.Mul(deviation, w.leading(factor, later_axes)), w.leading(offset, later_axes))
 
 
 def position_of(kind: str, w: OnnxWriter, o: Any, x: Wire, axis: Wire) -> Wire:
@@ -86,6 +101,7 @@ def greedy_decoding(w: OnnxWriter, o: Any, scores: Wire, lengths: Wire) -> list[
 
 
 CONVERTERS: dict[str, Callable[..., Any]] = {
+    **dict.fromkeys(("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"), batch_norm),
     "ArgMax": partial(position_of, "ArgMax"),
     "ArgMin": partial(position_of, "ArgMin"),
     "CTCGreedyDecoder": greedy_decoding,
