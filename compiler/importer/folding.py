@@ -147,7 +147,9 @@ def _fold_sizes(
         return [size_array(arrays[0], _SIZE_TYPES[attributes["to"]])] if attributes["to"] in _SIZE_TYPES else None
     if kind in ("Neg", "Floor", "Ceil"):
         return [size_array(-arrays[0] if kind == "Neg" else arrays[0], dtype)]
-    if kind == "ReduceProd" and arrays[0].ndim == 1 and not attributes.get("noop_with_empty_axes"):
+    if kind == "ReduceProd" and arrays[0].ndim == 1:
+        if attributes.get("noop_with_empty_axes") and not any(axes.size for axes in arrays[1:]):
+            return [given[0]]
         total = sizes.product(arrays[0])
         return [size_array([total] if attributes.get("keepdims", 1) else total, dtype)]
     if kind in _ARITHMETIC and not attributes.get("fmod") and (kind, dtype) != ("Div", "float32"):
