@@ -1,5 +1,6 @@
 """Compiled TensorFlow operators on hard values, against TensorFlow itself, for each kind of file."""
 
+import importlib
 import itertools
 import re
 
@@ -105,6 +106,18 @@ def test_verification_passes_large_integers_that_are_divided_as_floats(tmp_path,
     inputs = {"seconds": np.int32([1000, -5000, 90_001]), "period": np.int32([3, 0, -9])}
     expected = [y.numpy() for y in timestamps(*map(tf.constant, inputs.values())).values()]
     assert_same(model.output_names, model.run(inputs), expected)
+
+
+@pytest.mark.parametrize("package", ["keras", "tf_keras"])
+def test_a_dense_layer_on_sequences_keeps_its_rows_apart(tmp_path, package):
+    """It multiplies the batch by the number of steps, and must do that while compiling."""
+    keras = importlib.import_module(package)
+    source = keras.Sequential([keras.Input((6, 4)), keras.layers.Dense(3)])
+    source.save(tmp_path / "model.keras")
+    model, _ = compile_file(tmp_path)
+    x = Net().normal(3, 6, 4)
+    assert_same(["y"], model.run(x), [source(x).numpy()])
+    assert model.metadata["Rows"] == {"Independent": True}
 
 
 def test_an_ordinary_network_stays_fused_and_keeps_its_rows_apart(tmp_path):
