@@ -15,6 +15,7 @@ from hypothesis.extra.numpy import arrays
 from compiler.artifact.row_axis import RowAxis
 from compiler.artifact.signature import DTYPES
 from compiler.serving.failures import Refusal
+from compiler.serving.formats import csv_plain, csv_rows
 from compiler.serving.formats.media import Exchange, negotiate
 from servers import CSV, JSON, LIBSVM, NPY, NPZ, npy, npz
 
@@ -189,6 +190,21 @@ def test_any_text_gives_rows_or_a_refusal(kind, body, dtype):
     with suppress(Refusal):
         (rows,) = exchange(body, kind).read(model((-1, 2), dtype, feature_names=["a", "é"]))
         assert rows.dtype == dtype and rows.shape[1:] == (2,)
+
+
+@settings(max_examples=500)
+@given(
+    st.sampled_from(["", "a,b\n", "\ufeffB,id,a\r\n", "a;b\n", "a,a\n", "0,1\n", "1,NA\n"]),
+    st.lists(st.lists(st.sampled_from(["", "1", "-2.5", "1e999", "1.234", "e"]), min_size=1, max_size=3), max_size=3),
+    st.sampled_from(["float32", "int64"]),
+    st.sampled_from([[], ["a", "b"], ["0", "1"]]),
+)
+def test_the_shortcut_for_plain_csv_changes_no_answer(header, rows, dtype, features):
+    body = header + "\n".join(map(",".join, rows))
+    specs = model((-1, 2), dtype, feature_names=features).inputs
+    quick = csv_plain.read(body.encode(), None, specs)
+    if quick is not None:
+        np.testing.assert_array_equal(quick, csv_rows.read(body.removeprefix("\ufeff"), specs), strict=True)
 
 
 @given(st.sampled_from(DTYPES).flatmap(lambda dtype: arrays(dtype, (3, 2))), st.sampled_from([JSON, CSV, NPY, NPZ]))

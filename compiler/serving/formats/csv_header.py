@@ -25,12 +25,6 @@ _SAMPLED_CELLS = 200
 def find_table(text: str, spec: Spec) -> Table:
     """Each line of `text` must end in a line feed alone. Most bodies show their layout in the first."""
     features = tuple(spec.get("feature_names", ()))
-    first_line = text[: text.index("\n") + 1]
-    if features and features[0] in first_line and not is_value(features[0]) and len(first_line) < _SAMPLED_CHARACTERS:
-        table = _below_full_header(first_line, features)
-        if table:
-            return table
-
     filled = _FILLED.search(text)
     start = text.rfind("\n", 0, filled.start()) + 1 if filled else 0
     end = text.index("\n", start)
@@ -38,6 +32,9 @@ def find_table(text: str, spec: Spec) -> Table:
     if separator:
         return _without_header(text, text[start:end].split(separator), Layout(separator, [], False, 0), spec)
 
+    table = below_full_header(text[: end + 1], features) if features and end < _SAMPLED_CHARACTERS else None
+    if table:
+        return table
     head = text[: text.find("\n", end + _SAMPLED_CHARACTERS) + 1 or len(text)]
     layout = find_layout(head, {fold(name) for name in (*features, spec["name"])})
     if layout.has_header and not all(map(is_value, layout.names)):
@@ -69,13 +66,13 @@ def _without_header(text: str, first: Sequence[str], layout: Layout, spec: Spec)
 
 
 @lru_cache(64)
-def _below_full_header(line: str, features: tuple[str, ...]) -> Table | None:
+def below_full_header(line: str, features: tuple[str, ...]) -> Table | None:
     """None unless the line names every feature. A client sends the same header each time."""
     layout = find_layout(line, set(map(fold, features)))
     names = Names("", layout.names)
-    if not layout.has_header or not all(name in names for name in features):
+    if line.count('"') % 2 or all(map(is_value, layout.names)) or not layout.has_header:
         return None
-    return _below_header(layout, features) if line.count('"') % 2 == 0 else None
+    return _below_header(layout, features) if all(name in names for name in features) else None
 
 
 def _wanted(layout: Layout, spec: Spec) -> Sequence[str]:

@@ -53,8 +53,7 @@ class Cells:
 def blocks(text: str, table: Table) -> Iterator[Cells]:
     """The features of the rows below any header. Each line of `text` must end in a line feed alone."""
     last_line = table.lines_before_data
-    for block, first_line in _cut(text, table):
-        cells = _regular_rows(block, first_line, table) or _row_by_row(block, first_line, table)
+    for cells in _split(text, table):
         if cells.lines:
             if table.width == 1:
                 _refuse_gaps(last_line, cells.lines)
@@ -62,27 +61,28 @@ def blocks(text: str, table: Table) -> Iterator[Cells]:
             yield cells.select(table.features) if table.features else cells
 
 
-def _cut(text: str, table: Table) -> Iterator[tuple[str, int]]:
-    """Whole records, and the number of their first line."""
+def _split(text: str, table: Table) -> Iterator[Cells]:
     text = text.split("\n", table.lines_before_data)[-1]
     line = table.lines_before_data + 1
     start = 0
     while start < len(text):
-        end = _end_of_block(text, start, table)
-        if end == start:
-            raise bad_input(f"Line {line} is not valid CSV: it has a quote that is never closed.")
-        block = text[start:end]
-        yield block, line
-        line += block.count("\n")
+        end = text.find("\n", start + BLOCK_CHARACTERS) + 1 or len(text)
+        cells = _regular_rows(text[start:end], line, table)
+        if not cells:
+            end = _end_of_records(text, start, table)
+            if end == start:
+                raise bad_input(f"Line {line} is not valid CSV: it has a quote that is never closed.")
+            cells = _row_by_row(text[start:end], line, table)
+        yield cells
+        line += text.count("\n", start, end)
         start = end
 
 
-def _end_of_block(text: str, start: int, table: Table) -> int:
+def _end_of_records(text: str, start: int, table: Table) -> int:
+    """Where a block of whole records ends. That is `start` only if the first one never does."""
     size = BLOCK_CHARACTERS
     while True:
         end = text.find("\n", start + size) + 1 or len(text)
-        if text.find('"', start, end) < 0:
-            return end
         whole = re.compile(whole_records_pattern(table.separator, table.spaced)).match(text, start, end)
         if whole and (whole.end() > start or end == len(text)):
             return whole.end()

@@ -30,6 +30,8 @@ _USUAL_SPELLINGS = {
     for spelled in (word, word.upper(), word.title())
     for space in ("", " ")
 }
+# The shortest cells are the most that a body can hold, and looking one up is quicker than parsing it.
+_KNOWN = _USUAL_SPELLINGS | {str(number): float(number) for number in range(-99, 1000)}
 _EXACT_IN_FLOAT64 = 2**53
 
 
@@ -82,10 +84,10 @@ def _as_python_spells(texts: list[str], notation: Notation) -> list[str] | None:
 
 def _all_at_once(texts: list[str], spec: Spec) -> np.ndarray | None:
     """None if any cell needs a closer look."""
-    for attempt in (texts, map(_USUAL_SPELLINGS.get, texts, texts)):
+    for numbers in (map(_KNOWN.__getitem__, texts), map(float, texts), map(float, map(_KNOWN.get, texts, texts))):
         try:
-            values = np.fromiter(map(float, attempt), np.float64, len(texts))
-        except ValueError:
+            values = np.fromiter(numbers, np.float64, len(texts))
+        except (KeyError, ValueError):
             continue
         if not takes_integers(spec):
             infinite = {texts[i] for i in np.isinf(values).nonzero()[0].tolist()}

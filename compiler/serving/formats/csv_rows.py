@@ -3,40 +3,17 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Sequence
 
 import numpy as np
 
 from compiler.serving.failures import Refusal, bad_input
-from compiler.serving.formats.arrays import Spec, from_numbers, only_input, takes_integers
+from compiler.serving.formats.arrays import Spec, only_input
 from compiler.serving.formats.csv_header import find_table
 from compiler.serving.formats.csv_lines import blocks
 from compiler.serving.formats.csv_numbers import read_blocks
 from compiler.serving.formats.number_text import write_rows
 from compiler.serving.merging import Arrays
-
-_FEW_PLAIN_ROWS = re.compile(rb"[-+0-9.e,\r\n]{1,4096}")
-
-
-def read_plain(body: bytes, specs: Sequence[Spec]) -> np.ndarray | None:
-    """A shortcut for the usual request: a few rows of bare numbers, with nothing to detect. None for any other."""
-    spec = only_input(specs, "CSV")
-    if len(spec["shape"]) != 2 or not _FEW_PLAIN_ROWS.fullmatch(body):
-        return None
-    lines = body.splitlines()
-    if len(lines) > 1 and lines[0].partition(b",")[0].decode() in spec.get("feature_names", ()):
-        return None
-    largest = 2**31 if takes_integers(spec) else math.inf
-    try:
-        rows = [[float(cell or "nan") for cell in line.split(b",")] for line in lines if line]
-    except ValueError:
-        return None
-    if len(rows) < len(lines) or any(len(row) != spec["shape"][1] for row in rows):
-        return None
-    if any(abs(number) >= largest for row in rows for number in row):
-        return None
-    return from_numbers(spec, rows)
 
 
 def read(text: str, specs: Sequence[Spec]) -> np.ndarray:

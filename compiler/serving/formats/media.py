@@ -8,7 +8,7 @@ from email.message import Message
 from functools import lru_cache
 
 from compiler.serving.failures import Refusal, bad_input
-from compiler.serving.formats import csv_rows, json_values, libsvm_rows, numpy_files
+from compiler.serving.formats import csv_plain, csv_rows, json_values, libsvm_rows, numpy_files
 from compiler.serving.formats.arrays import fit_all
 from compiler.serving.loading import Loaded
 from compiler.serving.merging import Arrays
@@ -80,7 +80,7 @@ class Exchange:
         if self.kind == JSON:
             self.form, values = json_values.read(self._text(), model.inputs)
         elif self.kind == CSV:
-            rows = csv_rows.read_plain(self.body, model.inputs)
+            rows = csv_plain.read(self.body, self.charset, model.inputs)
             values = [csv_rows.read(self._text(), model.inputs) if rows is None else rows]
         elif self.kind in _LIBSVM:
             values = [libsvm_rows.read(self._text(), model.inputs, model.framework, GROWTH * self.max_body)]
