@@ -190,3 +190,21 @@ class Spectrum(nn.Module):
 def test_a_complex_result_is_refused(tmp_path, form):
     with pytest.raises(InputError, match="view_as_real"):
         compiled(Spectrum(), (torch.ones(2, 8),), form, tmp_path)
+
+
+class Assigning(nn.Module):
+    def forward(self, x, rows):
+        filled, copied, stacked, columns = x.clone(), x.clone(), x.clone(), x.clone()
+        filled[rows] = 0.0
+        copied[rows] = x[0]
+        stacked[rows] = x[rows].flip(0)
+        columns[:, rows] = -1.0
+        return {"filled": filled, "copied": copied, "stacked": stacked, "columns": columns}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_assignment_through_a_mask_of_rows(tmp_path, form):
+    x = torch.arange(16.0).view(4, 4)
+    model = compiled(Assigning(), (x, torch.tensor([True, False, True, True])), form, tmp_path, free=())
+    for rows in ([False, True, True, False], [True] * 4, [False] * 4):
+        assert_exact(model, Assigning(), x, torch.tensor(rows))

@@ -41,7 +41,7 @@ from graphs import compile_file
 from sweeps.hard_values import ABSOLUTE, difference
 from sweeps.ledger import Outcome, known_refusals, run_sweep
 from sweeps.pytorch_samples import Calls, is_elementwise, samples_of
-from sweeps.pytorch_undefined import UNINITIALISED, has_meaning, orders_ties_freely
+from sweeps.pytorch_undefined import UNINITIALISED, orders_ties_freely
 
 KNOWN_REFUSALS = known_refusals(Path(__file__).with_name("pytorch_refusals.txt"))
 CASES = {
@@ -53,7 +53,7 @@ CASES = {
 }
 _ALWAYS_COMPILE = bool(os.environ.get("NEO_SWEEP_COMPILED"))
 _EXACT_KINDS = ("zeros", "ties")  # nudging these would excuse the very faults that they look for
-_UNSUPPORTED = "operators that are not supported"
+_UNSUPPORTED = re.compile(r"operators that are not supported: (?!aten\.[\w.]+, )")  # whatever their arguments
 _SPARE = np.zeros(1, np.float32)
 _SECONDS, _BYTES = 600, 10 << 30  # a hard integer may be a count or a size
 
@@ -189,7 +189,7 @@ def _outcomes(samples, form):
         alike[sample.kernels].append(sample)
     if len(alike) > 1:
         return [outcome for part in alike.values() for outcome in _outcomes(part, form)]
-    if _UNSUPPORTED in whole.reason:
+    if _UNSUPPORTED.search(whole.reason):
         return [whole]  # these samples all use the same operators
     return [_judge_together([sample], form) for sample in samples]
 
@@ -197,9 +197,9 @@ def _outcomes(samples, form):
 def _outcomes_of_refused(samples, form):
     """Where a refusal is expected, one sample shows it for all that use the same operators, and costs less."""
     first = _judge_together(samples[:1], form)
-    rest = [
-        sample for sample in samples[1:] if _UNSUPPORTED not in first.reason or sample.kernels != samples[0].kernels
-    ]
+    rest = samples[1:]
+    if _UNSUPPORTED.search(first.reason):
+        rest = [sample for sample in rest if sample.kernels != samples[0].kernels]
     return [first, *(_outcomes(rest, form) if rest else [])]
 
 
@@ -207,7 +207,7 @@ def judge(name):
     """A case is wrong if any of its samples is, and otherwise refused if any is."""
     op, dtype, form = CASES[name]
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"), torch.no_grad():
-        samples = samples_of(op, dtype, lambda kind: has_meaning(op.full_name, kind))
+        samples = samples_of(op, dtype)
         if not samples:
             return Outcome("left out", "no sample suits a model")
         outcomes = (_outcomes_of_refused if name in KNOWN_REFUSALS else _outcomes)(samples, form)

@@ -11,6 +11,7 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from sweeps.hard_values import hard_arrays
+from sweeps.pytorch_undefined import has_meaning
 
 # Samples of one operator, chosen by a fixed seed. Its other types repeat the same arguments, and get a quarter as many.
 MOST_SAMPLES = int(os.environ.get("NEO_SWEEP_SAMPLES", 12))
@@ -122,8 +123,7 @@ def _variety(sample):
     return str([(x.dtype, x.dim() > 0) if isinstance(x, torch.Tensor) else x for x in sample.leaves])
 
 
-def samples_of(op, dtype, hard):
-    """`hard` says whether a kind of hard value has a meaning for the operator."""
+def samples_of(op, dtype):
     torch.manual_seed(0)
     random.seed(0)
     np.random.seed(0)
@@ -140,7 +140,7 @@ def samples_of(op, dtype, hard):
             break
     for sample in chosen.values():
         for kind, arrays in _hard_inputs(sample.trials["sample"]):
-            results = hard(kind) and _results(sample, arrays)
+            results = has_meaning(sample, kind) and _results(sample, arrays)
             if results and len(results) == sample.outputs and all(map(_is_plain, results)):
                 sample.trials[kind] = arrays
     return list(chosen.values())

@@ -11,11 +11,15 @@ _UNDEFINED = {
     r"byte|char|short|int|long": "large|huge|infinite|nan",
     # These are counts and sizes, which no memory could hold.
     r"bincount|repeat_interleave|nn.functional.one_hot|special.*polynomial.*": r"past 2|huge|infinite",
+    # These tables must be sorted.
+    r"bucketize": r".* in (1|all)",
     # The power overflows.
     r"pow": r"past 2.* in (1|all)",
     r"__rpow__": r"past 2.* in (0|all)",
     # A running mean that has met an infinity becomes NaN at the next element, if there is one.
     r"(var|std)_mean.*": "infinite",
+    # PyTorch's own kernel gives infinity for infinity, and oneDNN's, which it uses for some sizes, gives NaN.
+    r"nn.functional.gelu": "infinite",
     # Whether an infinity meets a zero on its way through a sum of products depends on the order of the work.
     r"nn.functional.(scaled_dot_product|multi_head)_attention.*": r"(infinite|nan|hidden row) in [0-2a]",
     r".*(conv|(batch|group|layer|instance|rms|response)_norm|interpolate|upsample|grid_sample|fft|stft|backward).*|"
@@ -23,7 +27,10 @@ _UNDEFINED = {
 }
 
 
-def has_meaning(operator, kind):
+def has_meaning(sample, kind):
+    operator = sample.op.full_name
+    if operator == "unique" and kind.startswith("nan"):  # along an axis it sorts with `<`, which cannot order NaN
+        return "'dim': None" in str(sample)
     return not any(re.fullmatch(names, operator) and re.match(kinds, kind) for names, kinds in _UNDEFINED.items())
 
 

@@ -58,7 +58,7 @@ def combine_all(function: Callable[[Expr, Expr], Expr], node: OnnxNode) -> Expr:
 
 def prelu(node: OnnxNode) -> Expr:
     x = node.input()
-    return op.where(op.less(x, node.scalar(0)), op.multiply(x, node.input(1)), x)
+    return op.where(op.greater(x, node.scalar(0)), x, op.multiply(x, node.input(1)))
 
 
 def is_inf(node: OnnxNode) -> Expr:

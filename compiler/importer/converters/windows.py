@@ -132,6 +132,8 @@ def max_pool(node: OnnxNode) -> list[Tensor]:
     found = np.array(-1)
     for values, number in zip(_taps(node, x, g, 0), _taps(node, numbers, g, -1), strict=True):
         found = o.Where(o.And(o.Equal(values, y), o.Less(found, 0)), number, found)
+        if node.dtype().startswith("float"):  # nothing equals NaN, and PyTorch gives the last one's place
+            found = o.Where(o.IsNaN(values), number, found)
     return [y, o.Add(found, o.reshape(o.Mul(o.count(batch * channels), area), [batch, channels, *[1] * rank]))]
 
 

@@ -10,7 +10,7 @@ import onnx_ir as ir
 import torch
 from torch.onnx._internal.exporter import _core, _registration, _tensors
 
-from compiler.loaders.pytorch.operators import CONVERSIONS, PROGRAM_CONVERSIONS, PROGRAM_FAULTS
+from compiler.loaders.pytorch.operators import CONVERSIONS, PROGRAM_CONVERSIONS, PROGRAM_FAULTS, REFUSED
 from compiler.loaders.pytorch.operators.arguments import Conversion, refusal
 from compiler.loaders.pytorch.terms import Term, Writer
 
@@ -84,3 +84,11 @@ def registry(opset: int) -> Any:
         entry = _registration.OnnxDecompMeta(function, overload, None, is_custom=True, skip_signature_inference=True)
         table._register(overload, entry)
     return table
+
+
+def refuse_mistranslated(program: Any) -> None:
+    """A branch or a loop has a graph of its own."""
+    for module in program.graph_module.modules():
+        for node in module.graph.nodes:
+            if isinstance(node.target, torch._ops.OpOverload) and node.target._opname in REFUSED:
+                raise refusal(node.target._opname)

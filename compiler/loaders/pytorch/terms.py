@@ -15,7 +15,7 @@ from torch._prims_common import elementwise_dtypes
 from compiler.loaders.onnx_writer import element_code
 
 _GIVE_FLAGS = {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN", "IsInf"}
-_GIVE_INDICES = {"Shape", "Size", "ArgMax", "ArgMin"}
+_GIVE_INDICES = {"Shape", "Size", "ArgMax", "ArgMin", "NonZero"}
 _INDEX_OPERANDS = {"Gather", "GatherElements", "CumSum", "Trilu"}  # a number that these take is not data
 
 Shape = tuple[int | None, ...]  # None is a free dimension

@@ -10,13 +10,15 @@ from typing import Any
 
 import onnx
 import torch
+from torch._subclasses.fake_tensor import UnsupportedOperatorException
 from torch.onnx._internal.exporter import _core
 
 from compiler.artifact.signature import TensorSpec
 from compiler.errors import InputError, UnsupportedOperatorError, first_line
 from compiler.loaders.pytorch.data_reads import refuse_traced_reads, refuse_unseen_reads
 from compiler.loaders.pytorch.decompositions import DECOMPOSITIONS
-from compiler.loaders.pytorch.program_exporter import registry
+from compiler.loaders.pytorch.operators.arguments import refusal
+from compiler.loaders.pytorch.program_exporter import refuse_mistranslated, registry
 from compiler.loaders.pytorch.script_exporter import our_conversions
 from compiler.loaders.pytorch.signature import flat_outputs
 
@@ -36,10 +38,14 @@ def failure(error: BaseException) -> InputError:
         chain.append(cause)
     if ours := next((link for link in chain if isinstance(link, InputError)), None):
         return ours
+    if isinstance(chain[-1], UnsupportedOperatorException):  # PyTorch cannot work out its result's shape
+        return refusal(chain[-1].func._opname)
     text = " ".join(map(str, chain))
     if missing := re.findall(r"No ONNX function found for <OpOverload\(op='([\w.]+)'", text):
         return UnsupportedOperatorError(f"The model uses operators that are not supported: {missing[0]}.")
-    return InputError(f"TVM cannot convert the PyTorch model: {last_line(chain[-1])}")
+    node = re.search(r"(?:Error when translating node|While executing) .*?target=torch\.ops\.(\w+\.\w+)", text)
+    where = f"{node[1]}: " if node else ""
+    return InputError(f"TVM cannot convert the PyTorch model: {where}{last_line(chain[-1])}")
 
 
 def _with_names(model: onnx.ModelProto, inputs: Sequence[TensorSpec], outputs: Sequence[str]) -> onnx.ModelProto:
@@ -107,6 +113,7 @@ def from_script(
 
 
 def from_program(program: Any, inputs: Sequence[TensorSpec], outputs: Sequence[str]) -> onnx.ModelProto:
+    refuse_mistranslated(program)
     with warnings.catch_warnings(action="ignore"):
         exported = _core.export(
             program, registry=registry(OPSET), optimize=False, verbose=False, input_names=_input_names(inputs)

@@ -5,7 +5,16 @@ that is fixed as a Python value. It gives a `Term` for each result, or `NotImple
 exporter.
 """
 
-from compiler.loaders.pytorch.operators import division, functions, indexing, networks, pooling, promotion, reductions
+from compiler.loaders.pytorch.operators import (
+    assignment,
+    division,
+    functions,
+    indexing,
+    networks,
+    pooling,
+    promotion,
+    reductions,
+)
 
 CONVERSIONS = (
     division.CONVERSIONS
@@ -18,14 +27,27 @@ CONVERSIONS = (
 
 # Only the TorchScript exporter needs these, and its own conversion stands where a type is not known.
 SCRIPT_CONVERSIONS = (
-    promotion.CONVERSIONS | pooling.SCRIPT_CONVERSIONS | {"cdist": reductions.distances, "pad": indexing.pad}
+    assignment.SCRIPT_CONVERSIONS
+    | indexing.SCRIPT_CONVERSIONS
+    | pooling.SCRIPT_CONVERSIONS
+    | promotion.CONVERSIONS
+    | reductions.SCRIPT_CONVERSIONS
 )
 
 # Only the exporter of programs needs these. A name may end in one overload's.
-PROGRAM_CONVERSIONS = networks.PROGRAM_CONVERSIONS | pooling.PROGRAM_CONVERSIONS | promotion.PROGRAM_CONVERSIONS
+PROGRAM_CONVERSIONS = (
+    assignment.PROGRAM_CONVERSIONS
+    | indexing.PROGRAM_CONVERSIONS
+    | networks.PROGRAM_CONVERSIONS
+    | pooling.PROGRAM_CONVERSIONS
+    | promotion.PROGRAM_CONVERSIONS
+)
 
 # The TorchScript exporter gets these wrong, so a model that has one is retraced.
 SCRIPT_FAULTS: set[str] = set()
+
+# The exporter of programs and PyTorch's own decompositions both get these wrong.
+REFUSED = {"multilabel_margin_loss", "multilabel_margin_loss_forward", "_unsafe_masked_index"}
 
 # The exporter of programs gets these wrong, so they go through PyTorch's own decompositions.
 PROGRAM_FAULTS = {

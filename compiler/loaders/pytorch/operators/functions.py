@@ -77,6 +77,32 @@ def _is_close(o: Writer, x: Term, y: Term, relative: Any, absolute: Any, nan_is_
     return close | ((error < math.inf) & (error <= abs(y * o.term(relative, y.dtype)) + o.term(absolute, y.dtype)))
 
 
+def _test_of_floats(test: Conversion, otherwise: bool) -> Conversion:
+    """`otherwise` is the answer for every integer and flag."""
+
+    def convert(o: Writer, x: Any) -> Any:
+        if not isinstance(x, Term) or x.known_dtype is None:
+            return NotImplemented
+        return test(o, x) if x.is_float else o.Expand(o.constant(otherwise, torch.bool), o.Shape(x))
+
+    return convert
+
+
+def _nan_to_number(o: Writer, x: Term, nan: Any, highest: Any, lowest: Any) -> Term:
+    if not x.is_float:
+        return x
+    limits = torch.finfo(x.dtype)
+    y = o.Where(o.IsNaN(x), o.term(0 if nan is None else nan, x.dtype), x)
+    y = o.Where(x.equals(math.inf), o.term(limits.max if highest is None else highest, x.dtype), y)
+    return o.Where(x.equals(-math.inf), o.term(limits.min if lowest is None else lowest, x.dtype), y)
+
+
+def _lerp(o: Writer, start: Term, end: Term, weight: Term) -> Term:
+    """From the nearer end, so that weights of 0 and 1 are exact."""
+    gap = end - start
+    return o.Where(abs(weight) < 0.5, start + weight * gap, end - gap * (1 - weight))
+
+
 def _ignoring_nan(kind: str) -> Conversion:
     return promoted(lambda o, x, y: o.Where(x.equals(x), o.Where(y.equals(y), o.node(kind, x, y), x), y))
 
@@ -90,6 +116,7 @@ def _scaled_product(o: Writer, x: Any, y: Any, z: Any, scale: Any, kind: str) ->
 CONVERSIONS: dict[str, Conversion] = {
     "addcdiv": lambda o, *operands: _scaled_product(o, *operands, kind="Div"),
     "addcmul": lambda o, *operands: _scaled_product(o, *operands, kind="Mul"),
+    "angle": on_floats(lambda o, x: o.Where(o.IsNaN(x), x, (x < 0).to(x.dtype) * math.pi)),
     "atan2": on_floats(_atan2),
     "copysign": on_floats(_copy_sign),
     "erfc": on_floats(_erfc),
@@ -101,12 +128,19 @@ CONVERSIONS: dict[str, Conversion] = {
     "heaviside": promoted(lambda o, x, at_zero: o.Where(x.equals(0), at_zero, (x > 0).to(x.dtype))),
     "hypot": on_floats(_hypot),
     "isclose": _is_close,
+    "isfinite": _test_of_floats(lambda o, x: abs(x) < math.inf, True),
+    "isinf": _test_of_floats(lambda o, x: abs(x).equals(math.inf), False),
+    "isnan": _test_of_floats(lambda o, x: o.IsNaN(x), False),
+    "isneginf": _test_of_floats(lambda o, x: x.equals(-math.inf), False),
+    "isposinf": _test_of_floats(lambda o, x: x.equals(math.inf), False),
+    "lerp": on_floats(_lerp),
     "log10": on_floats(lambda o, x: o.Log(x) / math.log(10)),
     "log1p": on_floats(log1p),
     "special_log1p": on_floats(log1p),
     "log2": on_floats(lambda o, x: (o.Log(x.to(torch.float64)) / math.log(2)).to(x.dtype)),  # whole at powers of 2
     "logaddexp": on_floats(_log_add_exp),
     "logaddexp2": on_floats(lambda o, x, y: _log_add_exp(o, x, y, math.log(2))),
+    "nan_to_num": _nan_to_number,
     "sign": promoted(_sign),
     "signbit": _sign_bit,
 }

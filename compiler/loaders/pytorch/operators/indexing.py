@@ -25,6 +25,13 @@ def _diagonal(o: Writer, x: Term, offset: Any, first: int, second: int) -> Term:
     return o.Gather(flat, steps * (width + 1) + (top * width + left), axis=-1)
 
 
+def _diagonal_scatter(o: Writer, x: Term, values: Term, *diagonal: Any) -> Term:
+    numbers = o.Reshape(o.Range(o.constant(0, torch.int64), o.Size(x), 1), o.Shape(x))
+    places = _diagonal(o, Term(o, numbers.value, torch.int64, x.shape), *diagonal)
+    flat = (o.Reshape(operand, [-1]) for operand in (x, places, values.to(x.dtype)))
+    return o.Reshape(o.ScatterElements(*flat), o.Shape(x))
+
+
 def _sequence(make: Any) -> Conversion:
     """PyTorch counts and spaces the values in float64, so a fixed sequence is taken from it."""
 
@@ -55,7 +62,7 @@ def _masked_select(o: Writer, x: Term, mask: Term) -> Term:
     return o.Compress(data, flags, axis=0)
 
 
-def pad(o: Writer, x: Term, amounts: Any, mode: str, value: Any) -> Any:
+def _pad(o: Writer, x: Term, amounts: Any, mode: str, value: Any) -> Any:
     """For circular padding, the TorchScript exporter counts the axes from the third, not from the last."""
     if mode != "circular":
         return NotImplemented
@@ -69,6 +76,11 @@ def pad(o: Writer, x: Term, amounts: Any, mode: str, value: Any) -> Any:
     return x
 
 
+def _squeeze(o: Writer, x: Term, axis: int) -> Any:
+    """PyTorch leaves an axis that is longer than 1."""
+    return x if x.rank and x.shape[axis] not in (1, None) else NotImplemented
+
+
 CONVERSIONS: dict[str, Conversion] = {
     "arange": _sequence(torch.arange),
     "linspace": _linspace,
@@ -76,4 +88,8 @@ CONVERSIONS: dict[str, Conversion] = {
     "masked_select": _masked_select,
     "diagonal": _diagonal,
     "diagonal_copy": _diagonal,
+    "diagonal_scatter": _diagonal_scatter,
+    "take": lambda o, x, places: o.Gather(o.Reshape(x, [-1]), places),
 }
+SCRIPT_CONVERSIONS: dict[str, Conversion] = {"pad": _pad}
+PROGRAM_CONVERSIONS: dict[str, Conversion] = {"squeeze.dim": _squeeze}

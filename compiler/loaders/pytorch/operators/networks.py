@@ -103,6 +103,15 @@ def _softplus(o: Writer, x: Term, beta: Any, threshold: Any) -> Term:
     return o.Where(x * beta > o.term(threshold, x.dtype), x, o.Softplus(x * beta) / beta)
 
 
+def _hard_shrink(o: Writer, x: Term, limit: Term) -> Term:
+    """NaN stays NaN."""
+    return o.Where(abs(x) <= limit, 0, x)
+
+
+def _soft_shrink(o: Writer, x: Term, limit: Term) -> Term:
+    return o.Where(abs(x) <= limit, 0, o.Where(x > 0, x - limit, x + limit))
+
+
 def _log_sigmoid(o: Writer, x: Term) -> Term:
     return -o.Softplus(-x)
 
@@ -165,6 +174,20 @@ def _cross_entropy(
     return _reduced(o, loss, reduction, sum_over(o, shares))
 
 
+def _multi_margin_loss(
+    o: Writer, x: Term, target: Term, order: Any, margin: Any, weight: Term | None, reduction: int
+) -> Term:
+    """A shortfall of NaN adds nothing."""
+    scores = o.Flatten(x, axis=max(x.rank - 1, 0))
+    classes = o.Reshape(target, [-1, 1])
+    shortfall = o.term(margin, x.dtype) - o.GatherElements(scores, classes, axis=1) + scores
+    is_other = ~o.Range(o.constant(0, torch.int64), scores.extent(1), 1).equals(classes)
+    cost = shortfall if order == 1 else shortfall * shortfall
+    cost = cost * o.Gather(o.Reshape(weight, [-1]), classes) if weight else cost
+    loss = o.ReduceMean(o.Where(is_other & (shortfall > 0), cost, 0), [1], keepdims=0)
+    return _reduced(o, loss if target.rank else o.Reshape(loss, []), reduction)
+
+
 CONVERSIONS: dict[str, Conversion] = {
     "scaled_dot_product_attention": attention,
     "_scaled_dot_product_flash_attention_for_cpu": _cpu_attention,
@@ -172,10 +195,13 @@ CONVERSIONS: dict[str, Conversion] = {
     "log_softmax": partial(_softmax, "LogSoftmax"),
     "_safe_softmax": _safe_softmax,
     "softplus": _softplus,
+    "hardshrink": on_floats(_hard_shrink),
+    "softshrink": on_floats(_soft_shrink),
     "log_sigmoid": on_floats(_log_sigmoid),
     "log_sigmoid_forward": lambda o, x: [_log_sigmoid(o, x), x],  # only training reads the second
     "binary_cross_entropy": _binary_cross_entropy,
     "binary_cross_entropy_with_logits": _binary_cross_entropy_with_logits,
+    "multi_margin_loss": _multi_margin_loss,
     "cross_entropy_loss": _cross_entropy,
     **dict.fromkeys(("nll_loss", "nll_loss2d", "nll_loss_nd"), _nll_loss),
 }

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from compiler.loaders.pytorch.operators.arguments import Conversion, on_floats, promoted
+from compiler.loaders.pytorch.operators.division import power
 from compiler.loaders.pytorch.terms import Term, Writer, result_type, working_type
 
 _ON_FLOATS = ("Acos", "Asin", "Atan", "Cos", "Erf", "Exp", "Log", "Reciprocal", "Sigmoid", "Sin", "Sqrt", "Tan", "Tanh")
@@ -104,6 +105,7 @@ CONVERSIONS: dict[str, Conversion] = {
     "min": _unless_float(partial(_larger_or_smaller, "Min")),
     "maximum": _unless_float(promoted(_node("Max"))),
     "minimum": _unless_float(promoted(_node("Min"))),
+    "square": _unless_float(lambda o, x: power(o, x, 2)),
     "rsqrt": _unless_float(on_floats(lambda o, x: 1 / o.Sqrt(x))),
     "clamp": _clamp,
     "clamp_min": lambda o, x, low: _clamp(o, x, low, None),

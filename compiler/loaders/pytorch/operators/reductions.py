@@ -1,4 +1,4 @@
-"""Reductions, running totals and sorting."""
+"""Reductions, running totals, counting and sorting."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from compiler.loaders.pytorch.operators.arguments import Conversion, any_over, is_fixed, read_dtype
+from compiler.loaders.pytorch.operators.arguments import Conversion, any_over, is_fixed, read_dtype, refusal, sum_over
 from compiler.loaders.pytorch.terms import Term, UnknownError, Writer, result_type, working_type
 
 
@@ -91,7 +91,7 @@ def _vector_norm(o: Writer, x: Term, order: Any, axes: Any = None, keep: bool = 
     return _norm(o, x.to(read_dtype(dtype)), 2 if order is None else order, _axes(x, axes), keep)
 
 
-def distances(o: Writer, x: Term, y: Term, order: Any, mode: Any) -> Any:
+def _distances(o: Writer, x: Term, y: Term, order: Any, mode: Any) -> Any:
     if order == 2 or not is_fixed(order):
         return NotImplemented
     return _norm(o, o.Unsqueeze(x, [-2]) - o.Unsqueeze(y, [-3]), order, [-1], False)
@@ -131,6 +131,37 @@ def _argsort(o: Writer, x: Term, *settings: Any) -> Any:
     return _sorted(o, x, *settings[-2:])[1] if is_fixed(*settings) else NotImplemented
 
 
+def _bucketize(o: Writer, x: Any, limits: Term, narrow: bool, right: bool) -> Term:
+    """Counts the limits that a value is not below, so NaN goes in the last bucket."""
+    dtype = result_type(x, limits)
+    values = o.Unsqueeze(o.term(x, dtype), [-1])
+    below = values < limits.to(dtype) if right else values <= limits.to(dtype)
+    return sum_over(o, (~below).to(torch.int32 if narrow else torch.int64), [-1])
+
+
+def _histogram(o: Writer, x: Term, bins: int, low: Any, high: Any) -> Term:
+    """A value's bin is computed, not searched for, and the two differ beside an edge."""
+    if not is_fixed(bins, low, high) or low == high:
+        raise refusal("histc", ", without a fixed range")
+    x = o.Reshape(x, [-1])
+    inside = (x >= low) & (x <= high)
+    places = o.Where(inside, (x - low) * bins / (o.constant(high, x.dtype) - low), 0).to(torch.int64)
+    counts = o.constant([0] * bins, x.dtype)
+    return o.ScatterElements(counts, o.Min(places, bins - 1), inside.to(x.dtype), reduction="add")
+
+
+def _unique_along(o: Writer, x: Term, axis: int | None, *settings: Any) -> list[Term]:
+    """The values, each element's place among them, and their counts. PyTorch sorts even when it is not asked to."""
+    attributes = {"sorted": 1} if axis is None else {"sorted": 1, "axis": axis}
+    values, _, places, counts = o.write("Unique", [x.value], attributes, 4)
+    return [Term(o, values, x.known_dtype), Term(o, places, torch.int64), Term(o, counts, torch.int64)]
+
+
+def _unique(o: Writer, x: Term, *settings: Any) -> list[Term]:
+    values, places, counts = _unique_along(o, x, None)
+    return [values, o.Reshape(places, o.Shape(x)), counts]
+
+
 CONVERSIONS: dict[str, Conversion] = {
     "all": _all,
     "any": _any,
@@ -145,6 +176,13 @@ CONVERSIONS: dict[str, Conversion] = {
     "pairwise_distance": _pairwise_distance,
     "cosine_similarity": _cosine_similarity,
     "cumsum": _cumsum,
+    "histc": _histogram,
     "sort": _sort,
     "argsort": _argsort,
+}
+SCRIPT_CONVERSIONS: dict[str, Conversion] = {
+    "bucketize": _bucketize,
+    "cdist": _distances,
+    "_unique2": _unique,
+    "unique_dim": _unique_along,
 }
