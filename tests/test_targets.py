@@ -14,8 +14,8 @@ import estimators
 from compiler.codegen import build
 from compiler.errors import InputError
 from compiler.kernels.forest_walk import ForestWalk
+from compiler.kernels.gemm.product import Product
 from compiler.kernels.interface import build_function
-from compiler.kernels.product import Product
 from compiler.request.job import ARCHIVE_NAME
 from compiler.runtime import Model, ModelError
 from compiler.targets import catalogue, find_target

@@ -11,7 +11,7 @@ from compiler.ir import sizes
 from compiler.ir.sizes import Size, Symbol
 from compiler.kernels.bands import Bands
 from compiler.kernels.interface import Kernel
-from compiler.lowering.memory_plan import Region, plan_memory
+from compiler.lowering.memory_plan import Region, plan_memory, plan_prepared
 from compiler.lowering.program import Block, Buffer, Call, Fail, If, Loop, Program, ReadSize, Require, SetSize, View
 from compiler.targets import Device, Target
 
@@ -62,6 +62,10 @@ class _Driver:
             for number, tenants in enumerate(region.slots, start=self.slot_count):
                 self.places |= dict.fromkeys(tenants, (space, f"slot[{number}]"))
             self.slot_count += len(region.slots) + 1
+        # Prepared weights have the last region, which is reserved once, at load.
+        self.prepared = plan_prepared(program)
+        prepared_space = 1 + len(program.inputs) + len(self.regions)
+        self.places |= {buffer: (prepared_space, str(offset)) for buffer, offset in self.prepared.offsets.items()}
 
     def place(self, view: View, form: str = "{{{}, {}}}") -> str:
         space, start = self.places[view.buffer]
@@ -70,6 +74,9 @@ class _Driver:
 
     def address(self, view: View) -> str:
         return self.place(view, "(void*)(run->spaces[{}] + {})")
+
+    def addresses(self, call: Call) -> str:
+        return f"(void* const[]){{{', '.join(map(self.address, call.arguments))}}}"
 
     def wrappers(self) -> Iterator[str]:
         for kernel, name in self.names.items():
@@ -118,10 +125,9 @@ class _Driver:
     def launch(self, call: Call) -> str:
         kernel, number = call.kernel, self.call_numbers[id(call)]
         if self.program.device is Device.CPU or not self.target.gpu or isinstance(kernel, Bands):
-            tensors = f"(void* const[]){{{', '.join(map(self.address, call.arguments))}}}"
             work = f"{_size(kernel.work(self.target.cpu))}, {int(getattr(kernel, 'one_task_per_thread', False))}"
             name = self.bands[kernel] if isinstance(kernel, Bands) else self.names[kernel]
-            return f"run->launch(run, {number}, call_{name}, {tensors}, {work})"
+            return f"run->launch(run, {number}, call_{name}, {self.addresses(call)}, {work})"
         places = f"(const neo_place[]){{{', '.join(map(self.place, call.arguments))}}}, {len(call.arguments)}"
         groups = _size(schedule(kernel, self.target.gpu).groups)
         return f"run->launch_on_gpu(run, {number}, {self.kernel_numbers[kernel]}, {places}, {groups})"
@@ -160,6 +166,15 @@ class _Driver:
 
     def indented(self, block: Block) -> Iterator[str]:
         return ("  " + line for line in self.block(block))
+
+    def prepare(self) -> Iterator[str]:
+        yield "static int32_t prepare_model(neo_run* run) {"
+        if self.program.preparation:
+            yield f"if (run->reserve(run, {len(self.regions)}, {self.prepared.fixed_bytes}, 0)) return -1;"
+        for call in self.program.preparation:
+            assert not isinstance(call.kernel, Bands)
+            yield f"call_{self.names[call.kernel]}({self.addresses(call)}, run->sizes, 0, 1);"
+        yield "return 0;\n}"
 
     def run(self) -> Iterator[str]:
         yield "static int32_t run_model(neo_run* run) {\nint64_t* size = run->sizes;\nint64_t* slot = run->slots;"
@@ -201,13 +216,14 @@ class _Driver:
             "output_count": len(program.outputs),
             "size_count": len(program.symbols),
             "slot_count": self.slot_count,
-            "region_count": len(self.regions),
+            "region_count": len(self.regions) + 1,
             "call_count": len(self.call_numbers),
             "inputs": _array("const neo_tensor", (self.tensor(*item) for item in program.inputs.items())),
             "outputs": _array("const neo_tensor", (self.tensor(*item) for item in program.outputs)),
             "size_names": _array(strings, (c_string(symbol.name) for symbol in program.symbols)),
             "call_layers": _array(strings, map(c_string, layers)),
             "call_operators": _array(strings, (c_string(", ".join(names)[:_MAX_LAYER_TEXT]) for names in kinds)),
+            "prepare": "prepare_model",
             "run": "run_model",
         }
         yield "NEO_EXPORT const neo_model neo_compiled_model = {"
@@ -222,4 +238,14 @@ def emit_driver(
     driver = _Driver(program, target, names, weights)
     preamble = ['#include "driver_support.h"', "#pragma GCC visibility push(hidden)"]
     wrappers = driver.wrappers() if program.device is Device.CPU else ()
-    return "\n".join([*preamble, *wrappers, *driver.run(), "#pragma GCC visibility pop", *driver.table(images), ""])
+    return "\n".join(
+        [
+            *preamble,
+            *wrappers,
+            *driver.prepare(),
+            *driver.run(),
+            "#pragma GCC visibility pop",
+            *driver.table(images),
+            "",
+        ]
+    )

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from compiler.kernels.tiling import OVERREAD_BYTES
+from compiler.kernels.gemm.tiling import OVERREAD_BYTES
 from compiler.lowering.memory_plan import aligned
 from compiler.lowering.program import Buffer
 

@@ -35,7 +35,7 @@ def _size_checks(program: Program) -> Iterator[Require]:
 def lower_for_gpu(graph: Graph, gpu: Gpu) -> Program:
     if any(isinstance(node.op, ops.Trees) for node in graph.nodes):
         raise NotForGpuError("a forest")
-    program = lower(graph, _PACKING)
+    program = lower(graph, _PACKING, gpu.device)
     for statement in walk(program.body):
         if isinstance(statement, If | ReadSize | SetSize) or (isinstance(statement, Loop) and statement.condition):
             raise NotForGpuError("a branch, loop or size that depends on data")
@@ -50,9 +50,7 @@ def lower_for_gpu(graph: Graph, gpu: Gpu) -> Program:
         if 2 * len(call.arguments) + 2 + len(program.symbols) > MAX_ARGUMENTS:
             raise NotForGpuError("so many free dimensions and loops")
     checks = next((i for i, statement in enumerate(program.body) if not isinstance(statement, Require)), 0)
-    return replace(
-        program, body=[*program.body[:checks], *_size_checks(program), *program.body[checks:]], device=gpu.device
-    )
+    return replace(program, body=[*program.body[:checks], *_size_checks(program), *program.body[checks:]])
 
 
 def _function(kernel: Kernel, name: str, gpu: Gpu, symbols: int) -> Iterator[str]:

@@ -13,10 +13,11 @@ from typing import Any
 
 from compiler.gpu import text
 from compiler.gpu.text import NotForGpuError, size
+from compiler.ir.layout import Layout
 from compiler.ir.ops import Window
 from compiler.ir.sizes import Size, ceildiv, estimate, product
 from compiler.kernels.elementwise import Elementwise
-from compiler.kernels.product import Product
+from compiler.kernels.gemm.product import Product
 from compiler.kernels.reduction import Reduction
 from compiler.kernels.rows import RowNormalize, RowSoftmax
 from compiler.kernels.scalar_ops import identity
@@ -191,10 +192,11 @@ def _product(kernel: Product, gpu: Gpu) -> Schedule:
     else:
         left_place, own = text.unravel("row", kernel.left.shape[rank:-1], "q")
         left, inside = [*batch, *own, "k"], "1"
+    assert isinstance(kernel.right, Layout)  # for a GPU, weights are widened while compiling
     panel = kernel.tiling.panel
     body = _fill(
         "product",
-        type=text.compute_type(kernel.accumulator),
+        type=text.compute_type(kernel.tiling.micro_kernel.total),
         cell=cell,
         tile=side * cell,
         step=_LOADS * side // cell,

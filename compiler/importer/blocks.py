@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from compiler.errors import InputError, UnsupportedAttributeError, UnsupportedOperatorError
-from compiler.importer.markers import Marker, Result, result_like, write_marker, write_op
+from compiler.importer.markers import Marker, Result, result_like, write_op
 from compiler.importer.onnx_node import OnnxNode, Tensor
 from compiler.ir import formula as f
 from compiler.ir import ops, sizes
@@ -63,7 +63,7 @@ def write_loop(
     types = [result_like(node, x) for x in start]
     while True:  # each try frees at least one more dimension
         with context.aside() as bindings:
-            turn, *state = write_marker(node, "neo.loop_begin", settings, start, [((), "int64"), *types])
+            turn, *state = node.context.marker("neo.loop_begin", settings, start, [((), "int64"), *types])
             following, stacked = ([context.expr(x) for x in group] for group in body(turn, state))
         changing = []
         for before, after in zip(types, following, strict=True):
@@ -80,7 +80,7 @@ def write_loop(
     items = [result_like(node, x) for x in stacked]
     items = [_freed(node, item, [_is_newer(extent, first_symbol) for extent in item[0]]) for item in items]
     stacks = [((count, *shape), dtype) for shape, dtype in items]
-    results = write_marker(node, "neo.loop_end", [first_symbol], following + stacked, types + stacks)
+    results = node.context.marker("neo.loop_end", [first_symbol], following + stacked, types + stacks)
     return results[: len(start)], results[len(start) :]
 
 
@@ -107,19 +107,19 @@ def write_if(node: OnnxNode, condition: Tensor, *branches: Callable[[], list[Ten
     first_symbol, arms = len(node.context.sizes.symbols), [_convert_arm(node, branch) for branch in branches]
     if arms[0].failure and arms[1].failure:
         raise arms[0].failure
-    write_marker(node, "neo.if_begin", [], [], [])
+    node.context.marker("neo.if_begin", [], [], [])
     for arm, other in (arms, arms[::-1]):
         node.context.keep(arm.bindings)
         if arm.failure:
             types = [result_like(node, x) for x in other.results]
             stand_ins = [(tuple(0 if _is_newer(n, first_symbol) else n for n in shape), t) for shape, t in types]
             arm.results = write_op(node, ops.Fail(arm.failure.message), [], *stand_ins)
-        write_marker(node, "neo.if_arm", [], arm.results, [])
+        node.context.marker("neo.if_arm", [], arm.results, [])
 
     what = "a result whose rank or type depends on the branch (if a free dimension decides it, fix that dimension)"
     pairs = zip(*([result_like(node, x) for x in arm.results] for arm in arms), strict=True)
     results = [_freed(node, a, _differing_axes(node, a, b, what)) for a, b in pairs]
-    return write_marker(node, "neo.if_end", [], [condition], results)
+    return node.context.marker("neo.if_end", [], [condition], results)
 
 
 def _enclosed(op: ops.Op, nodes: list[Node], state: list[Value], results: list[Value], layers: tuple[str, ...]) -> Node:

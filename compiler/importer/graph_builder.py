@@ -41,7 +41,7 @@ class GraphBuilder:
     def reshape(self, x: Value, shape: Shape) -> Value:
         if shape == x.shape:
             return x
-        if x.data is not None and len(fixed := [extent for extent in shape if isinstance(extent, int)]) == len(shape):
+        if x.is_constant and len(fixed := [extent for extent in shape if isinstance(extent, int)]) == len(shape):
             return Value.constant(x.data.reshape(fixed))
         return self.add(ops.Reshape(), [x], shape)
 
@@ -49,7 +49,7 @@ class GraphBuilder:
         return x if shape == x.shape else self.add(ops.Broadcast(), [x], shape)
 
     def transpose(self, x: Value, order: Sequence[int]) -> Value:
-        if x.data is not None:
+        if x.is_constant:
             return Value.constant(x.data.transpose(order))
         return self.add(ops.Transpose(tuple(order)), [x], tuple(x.shape[axis] for axis in order))
 
@@ -57,7 +57,7 @@ class GraphBuilder:
         def only_here(there: Size, elsewhere: Sequence[Size]) -> Shape:
             return (*elsewhere[:axis], there, *elsewhere[axis + 1 :])
 
-        if x.data is not None and isinstance(start, int) and isinstance(count, int) and step > 0:
+        if x.is_constant and isinstance(start, int) and isinstance(count, int) and step > 0:
             part = x.data[(*[np.s_[:]] * axis, np.s_[start : start + count * step : step])]
             if start >= 0 and part.shape[axis] == count:
                 return Value.constant(part)

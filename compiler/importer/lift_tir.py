@@ -78,13 +78,13 @@ class _Lifter:
         self.variables = {}
         for axis, index in enumerate(store.indices):
             if isinstance(index, tvm.ir.Var):
-                self.variables[index] = f.cast(f.make("axis", "int64", value=axis), str(index.ty))
+                self.variables[index] = f.cast(f.axis(axis), str(index.ty))
             elif shape[axis] != 1:
                 raise NotLiftableError
         self.extents = shape
         for variable in block.iter_vars:
             if variable.var not in self.variables:
-                axis_formula = f.make("axis", "int64", value=len(self.extents))
+                axis_formula = f.axis(len(self.extents))
                 start = self.sizes.from_tvm(variable.dom.min)
                 position = axis_formula if start == 0 else axis_formula + f.size(start)
                 self.variables[variable.var] = f.cast(position, str(variable.var.ty))

@@ -8,28 +8,15 @@ from dataclasses import asdict
 from functools import partial
 from typing import Any
 
-import tvm
-from tvm import relax
-
 from compiler.importer.data_sizes import READ_SIZE
-from compiler.importer.onnx_node import OnnxNode, Tensor
+from compiler.importer.onnx_node import OnnxNode, Result, Tensor
 from compiler.importer.relax_ops import RelaxCall
 from compiler.ir import formula as f
 from compiler.ir import ops, sizes
 from compiler.ir.forest import COMBINES, Forest
 from compiler.ir.graph import Node, Value
+from compiler.ir.narrow import NarrowWeights
 from compiler.ir.sizes import Shape
-
-Result = tuple[Shape, str]  # a tensor's shape and type
-
-
-def write_marker(node: OnnxNode, name: str, setting: Any, operands: Sequence[Tensor], results: Sequence[Result]) -> Any:
-    """Returns a list of tensors. `setting` is text, or a list of sizes."""
-    context = node.context
-    first = tvm.ir.StringImm(setting) if isinstance(setting, str) else relax.ShapeExpr(node.tvm_shape(setting))
-    types = relax.TupleType([relax.TensorType(node.tvm_shape(shape), dtype) for shape, dtype in results])
-    whole = context.builder.emit(relax.op.call_pure_packed(name, first, *map(context.expr, operands), ty_args=types))
-    return [context.builder.emit(whole[i]) for i in range(len(results))]
 
 
 def result_like(node: OnnxNode, x: Tensor) -> Result:
@@ -38,22 +25,22 @@ def result_like(node: OnnxNode, x: Tensor) -> Result:
 
 def write_op(node: OnnxNode, op: ops.Op, operands: Sequence[Tensor], *results: Result) -> list[Tensor]:
     """One of the graph's own operators, whose settings are plain numbers or text."""
-    return write_marker(node, "neo.op", json.dumps([type(op).__name__, asdict(op)]), operands, results)
+    return node.context.marker("neo.op", json.dumps([type(op).__name__, asdict(op)]), operands, results)
 
 
 def write_function(node: OnnxNode, name: str, x: Tensor, dtype: str) -> Tensor:
     """A formula's function of one argument."""
-    return write_marker(node, "neo.function", name, [x], [(node.context.shape(x), dtype)])[0]
+    return node.context.marker("neo.function", name, [x], [(node.context.shape(x), dtype)])[0]
 
 
 def write_forest(node: OnnxNode, rows: Tensor, forest: Forest, combine: str = "add") -> Tensor:
     result = ((node.context.shape(rows)[0], len(forest.base)), forest.base.dtype.name)
-    return write_marker(node, f"neo.forest.{combine}", [], [rows, *forest.arrays()], [result])[0]
+    return node.context.marker(f"neo.forest.{combine}", [], [rows, *forest.arrays()], [result])[0]
 
 
 def write_require(node: OnnxNode, x: Tensor, flags: Tensor) -> Tensor:
     """Gives `x`, and fails the run where a flag is false."""
-    return write_marker(node, "neo.require", [], [x, flags], [result_like(node, x)])[0]
+    return node.context.marker("neo.require", [], [x, flags], [result_like(node, x)])[0]
 
 
 class Marker(RelaxCall):
@@ -89,12 +76,19 @@ def _read_function(m: Marker) -> list[Value]:
 
 def _read_forest(combine: str, m: Marker) -> list[Value]:
     rows, *tables = m.operands
-    return m.add(ops.Trees(Forest(*(table.data for table in tables if table.data is not None)), combine), [rows])
+    return m.add(ops.Trees(Forest(*(table.data for table in tables)), combine), [rows])
 
 
 def _read_require(m: Marker) -> list[Value]:
     x, flags = m.operands
     return [m.graph.map(f.apply("require", flags.read(), x.read()), x.shape)]
+
+
+def _read_narrow(m: Marker) -> list[Value]:
+    types, bits, group_axis, group = json.loads(m.text)
+    arrays = {name: part.data.view(dtype) for (name, dtype), part in zip(types.items(), m.operands, strict=True)}
+    (result,) = m.new_results()
+    return [Value.constant(NarrowWeights(dtype=result.dtype, bits=bits, group_axis=group_axis, group=group, **arrays))]
 
 
 def _read_size(m: Marker) -> Value:
@@ -105,6 +99,7 @@ def _read_size(m: Marker) -> Value:
 READERS: dict[str, Callable[[Marker], Any]] = {
     **{f"neo.forest.{combine}": partial(_read_forest, combine) for combine in COMBINES},
     "neo.function": _read_function,
+    "neo.narrow": _read_narrow,
     "neo.op": _read_op,
     "neo.require": _read_require,
     READ_SIZE: _read_size,

@@ -2,27 +2,31 @@
 
 from __future__ import annotations
 
+import json
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
-from tvm import relax, te, tirx
+import tvm
+from tvm import relax
 
 from compiler.errors import InvalidAttributeError, MissingAttributeError, UnsupportedAttributeError
 from compiler.importer.constants import to_relax
 from compiler.importer.data_sizes import as_sizes, holds_sizes
 from compiler.importer.folding import size_array, type_of
 from compiler.importer.prim_sizes import SizeTable
+from compiler.ir.narrow import NarrowWeights
 from compiler.ir.sizes import Shape, Size, Symbolic, product
 from compiler.onnx_tools.graphs import layer_name
 
 Expr: TypeAlias = Any
-Tensor: TypeAlias = Any  # a Relax expression, or a known array (see `folding.py`)
+Tensor: TypeAlias = Any  # a Relax expression, a known array (see `folding.py`), or NarrowWeights
+Result: TypeAlias = tuple[Shape, str]  # a tensor's shape and type
 REQUIRED = object()
 
 
@@ -46,6 +50,7 @@ class Context:
 
     def __post_init__(self) -> None:
         self._constants: dict[int, tuple[np.ndarray, Expr]] = {}
+        self._widened: dict[NarrowWeights, np.ndarray] = {}
         self.origins: dict[Expr, tuple[OnnxNode, int]] = {}  # of short tensors: the node, and which of its outputs
         self.sizes_read: ChainMap[Expr | Size, np.ndarray] = ChainMap()  # in this block, and those around it
 
@@ -70,6 +75,8 @@ class Context:
             raise UnsupportedAttributeError(
                 "A list of tensors is returned by the model or a branch, or changed in a loop, which is not supported."
             )
+        if isinstance(tensor, NarrowWeights):
+            return self._narrow_weights(tensor)
         if not isinstance(tensor, np.ndarray):
             return self.builder.normalize(tensor)
         if tensor.dtype == object:
@@ -78,29 +85,45 @@ class Context:
             self._constants[id(tensor)] = tensor, to_relax(tensor)
         return self.builder.normalize(self._constants[id(tensor)][1])
 
+    def marker(
+        self, name: str, setting: str | Shape, operands: Sequence[Tensor], results: Sequence[Result]
+    ) -> list[Expr]:
+        """Emits a call that stands for something that Relax has no operator for. `markers.py` reads it."""
+        to_tvm = self.sizes.shape_to_tvm
+        first = tvm.ir.StringImm(setting) if isinstance(setting, str) else relax.ShapeExpr(to_tvm(setting))
+        types = relax.TupleType([relax.TensorType(to_tvm(shape), dtype) for shape, dtype in results])
+        whole = self.builder.emit(relax.op.call_pure_packed(name, first, *map(self.expr, operands), ty_args=types))
+        return [self.builder.emit(whole[i]) for i in range(len(results))]
+
     def _size_tensor(self, array: np.ndarray) -> Expr:
-        def compute(values: list[Expr]) -> Expr:
-            def element(*at: Expr) -> Expr:
-                flat = reduce(lambda total, axis: total * axis[0] + axis[1], zip(array.shape, at, strict=True), 0)
+        return self.marker("neo.sizes", tuple(array.flat), [], [(array.shape, type_of(array))])[0]
 
-                def pick(start: int, stop: int) -> Expr:
-                    """By halves, since a chain with a link for each element would be too deep to read."""
-                    if len(set(array.flat[start:stop])) == 1:
-                        return values[start]
-                    middle = (start + stop) // 2
-                    return tirx.Select(flat < middle, pick(start, middle), pick(middle, stop))
+    def _narrow_weights(self, weights: NarrowWeights) -> Expr:
+        arrays = {name: getattr(weights, name) for name in ("stored", "scale", "zero")}
+        types = {name: array.dtype.name for name, array in arrays.items() if array is not None}
+        setting = json.dumps([types, weights.bits, weights.group_axis, weights.group])
+        # A graph's tensors are never bfloat16, so those travel as their bits.
+        operands = [
+            arrays[name].view("uint16") if dtype == "bfloat16" else arrays[name] for name, dtype in types.items()
+        ]
+        return self.marker("neo.narrow", setting, operands, [(weights.shape, weights.dtype)])[0]
 
-                return pick(0, array.size)
-
-            return te.compute(array.shape, lambda *at: element(*at).astype(type_of(array)))
-
-        return self.builder.emit_te(compute, self.sizes.shape_to_tvm(array.flat))
+    def widened(self, tensor: Tensor) -> Tensor:
+        """The same tensor, with narrow weights as an array. Their readers share one."""
+        if not isinstance(tensor, NarrowWeights):
+            return tensor
+        if tensor not in self._widened:
+            self._widened[tensor] = tensor.widened()
+        return self._widened[tensor]
 
     def dtype(self, tensor: Tensor) -> str:
+        if isinstance(tensor, NarrowWeights):
+            return tensor.dtype
         return type_of(tensor) if isinstance(tensor, np.ndarray) else str(self.expr(tensor).ty.dtype)
 
     def shape(self, tensor: Tensor) -> Shape:
-        return tensor.shape if isinstance(tensor, np.ndarray) else self.sizes.shape_of(self.expr(tensor))
+        known = isinstance(tensor, np.ndarray | NarrowWeights)
+        return tensor.shape if known else self.sizes.shape_of(self.expr(tensor))
 
 
 @dataclass

@@ -23,9 +23,11 @@ from compiler.importer.converters.broadcasting import ALIGNERS
 from compiler.importer.data_sizes import untangled
 from compiler.importer.folding import fold
 from compiler.importer.functions import expand_function, has_function
+from compiler.importer.narrow_weights import fold_narrow, takes_narrow
 from compiler.importer.onnx_node import Context, OnnxNode, Stacked, Tensor, TensorList
 from compiler.importer.prim_sizes import SizeTable
 from compiler.importer.stock import STOCK, convert_with_stock
+from compiler.ir.narrow import NarrowWeights
 from compiler.onnx_tools.graphs import constant_value, layer_name, live_nodes, read_tensor
 from compiler.system.blame import raise_if_ours
 
@@ -125,7 +127,7 @@ class _Importer:
         return self.bind(node, convert_with_stock(node) if standard and kind in STOCK else expand_function(node))
 
     def bind(self, node: OnnxNode, result: Any) -> list[Tensor]:
-        if not isinstance(result, list | np.ndarray | TensorList | Stacked):
+        if not isinstance(result, list | np.ndarray | NarrowWeights | TensorList | Stacked):
             result = self.context.expr(result)
             if isinstance(result.ty, relax.TupleType):
                 whole = result if isinstance(result, relax.Tuple) else self.emit(node, result)
@@ -134,7 +136,7 @@ class _Importer:
         return [self.emit(node, tensor, i) for i, tensor in enumerate(results[: len(node.proto.output)])]
 
     def emit(self, node: OnnxNode, tensor: Tensor, output: int = 0) -> Tensor:
-        if isinstance(tensor, np.ndarray | TensorList | Stacked | None) or any(
+        if isinstance(tensor, np.ndarray | NarrowWeights | TensorList | Stacked | None) or any(
             tensor is given for given in node.inputs
         ):
             return tensor
@@ -154,7 +156,12 @@ def is_supported(proto: onnx.NodeProto, opset: int) -> bool:
     return ours or built_in or has_function(proto, opset)
 
 
-def _folded(node: OnnxNode) -> list[np.ndarray] | None:
+def _folded(node: OnnxNode) -> list[Tensor] | None:
+    """The node's outputs, if they are known. Otherwise it is left with inputs of the kinds that its converter takes."""
+    if (narrow := fold_narrow(node)) is not None:
+        return [narrow]
+    if not takes_narrow(node):
+        node.inputs = list(map(node.context.widened, node.inputs))
     if node.proto.op_type == "If" or not all(x is None or isinstance(x, np.ndarray) for x in node.inputs):
         return None
     opsets = {node.proto.domain: 1, "": node.opset}

@@ -11,7 +11,7 @@ from tvm import relax
 
 from compiler.artifact.signature import DTYPES
 from compiler.errors import InputError, unsupported_operators
-from compiler.importer import markers
+from compiler.importer import markers, positions
 from compiler.importer.blocks import BlockReader
 from compiler.importer.graph_builder import GraphBuilder
 from compiler.importer.lift_tir import NotLiftableError, lift
@@ -27,7 +27,7 @@ class _Reader:
         attributes = module["main"].attrs
         self.sizes = SizeTable(list(map(str, attributes["size_names"])), list(map(int, attributes["size_leasts"])))
         self.values: dict[Any, Any] = {}
-        self.markers = markers.READERS | BlockReader().readers
+        self.markers = markers.READERS | positions.READERS | BlockReader().readers
 
     def tensor(self, expr: Any) -> Value:
         return Value(self.sizes.shape_of(expr), str(expr.ty.dtype))

@@ -199,7 +199,7 @@ class _Case:
         return self._ranges.add(int(limits.min), int(limits.max))
 
     def _computed(self, value: Value, position: Shape) -> Size:
-        if value.data is not None:
+        if value.is_constant:
             return self._constant(value.data, position)
         node = self.producers.get(value)
         if node is None or self._depth > MAX_DEPTH:

@@ -84,7 +84,7 @@ class _Proof:
         yield from self._shape(value.shape, claim)
         if value in self.inputs:
             require(claim == ByRow(0))
-        elif value.data is not None:
+        elif value.is_constant:
             require(claim is None or len({row.tobytes() for row in self.batch.split(value.data, claim)}) == 1)
         elif value in self.loops:
             self._blame(self.loops[value], claim)

@@ -97,6 +97,10 @@ def size(extent: Size, dtype: str = "int64") -> Formula:
     return const(extent, dtype) if isinstance(extent, int) else make("size", dtype, value=extent)
 
 
+def axis(number: int) -> Formula:
+    return make("axis", "int64", value=number)
+
+
 def result(dtype: str) -> Formula:
     return make("result", dtype)
 

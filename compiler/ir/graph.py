@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +14,7 @@ from compiler.artifact.signature import TensorSpec
 from compiler.ir import formula as f
 from compiler.ir import ops, sizes
 from compiler.ir.formula import Formula
+from compiler.ir.narrow import NarrowWeights
 from compiler.ir.sizes import Shape, Symbol
 
 
@@ -21,14 +22,24 @@ from compiler.ir.sizes import Shape, Symbol
 class Value:
     shape: Shape
     dtype: str
-    data: np.ndarray | None = field(default=None, repr=False)
+    content: np.ndarray | NarrowWeights | None = field(default=None, repr=False)  # of a constant
 
     @staticmethod
-    def constant(data: np.ndarray) -> Value:
-        return Value(data.shape, data.dtype.name, data)
+    def constant(content: np.ndarray | NarrowWeights) -> Value:
+        return Value(content.shape, str(content.dtype), content)
+
+    @property
+    def is_constant(self) -> bool:
+        return self.content is not None
+
+    @property
+    def data(self) -> np.ndarray:
+        """A constant's elements. Narrow weights are widened at each call."""
+        assert self.content is not None
+        return self.content.widened() if isinstance(self.content, NarrowWeights) else self.content
 
     def read(self) -> Formula:
-        if self.data is not None and self.data.size == 1:
+        if self.is_constant and sizes.product(self.shape) == 1:
             return f.const(self.data.item(), self.dtype)
         return f.make("read", self.dtype, value=self)
 
@@ -54,6 +65,10 @@ class Node:
 
     def formula_parts(self) -> list[Formula]:
         return [part for formula in (self.term, self.formula) if formula for part in formula.parts()]
+
+    def rewrite_formulas(self, change: Callable[[Formula], Formula]) -> None:
+        self.formula = self.formula and self.formula.rewrite(change)
+        self.term = self.term and self.term.rewrite(change)
 
     def symbols(self) -> set[Symbol]:
         """Those that it or its body uses."""
@@ -116,7 +131,7 @@ class Graph:
         numbers: dict[Value, int] = {}
 
         def show(value: Value) -> str:
-            mark = "%" if value.data is None else "$"
+            mark = "$" if value.is_constant else "%"
             return f"{mark}{numbers.setdefault(value, len(numbers))}:{value.dtype}[{','.join(map(str, value.shape))}]"
 
         lines = [f"input {name!r} {show(value)}" for name, value in self.inputs.items()]

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from compiler.ir.forest import Forest
-from compiler.ir.packing import Packing
 from compiler.ir.sizes import Shape, Size, Symbol
+from compiler.targets.instructions import DotProduct
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Conv:
 
     window: Window
     groups: int
-    packing: Packing | None = None  # given where the operands are narrow numbers, to be taken a word at a time
+    instruction: DotProduct | None = None  # given where the operands are narrow numbers, to be taken a word at a time
     padding: int = 0  # what a packed operand is padded with
     winograd: int = 0  # the side of a tile of outputs, where Winograd's method is to be used
 
@@ -52,7 +52,8 @@ class Conv:
 class MatMul:
     """Inputs: [..., rows, depth] and [..., depth, columns], with the leading axes broadcast."""
 
-    packing: Packing | None = None  # as for Conv
+    instruction: DotProduct | None = None  # as for Conv
+    panel: int = 0  # how many columns of the weights lie together, where another node shares them
 
 
 @dataclass(frozen=True)

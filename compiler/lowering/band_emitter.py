@@ -26,7 +26,7 @@ def _at_most(size: Size) -> Size:
 
 class BandEmitter(Emitter):
     def __init__(self, parent: Emitter, outer: Shape, rows: Size, height: int, grain: int) -> None:
-        super().__init__(parent.cpu)
+        super().__init__(parent.cpu, parent.preparation)
         self.parent, self.layers = parent, parent.layers
         self.outer, self.rows, self.height, self.grain = outer, rows, -(-height // grain) * grain, grain
         self.start = Symbol(bands.START, "start", 0).size

@@ -13,8 +13,9 @@ from compiler.ir.formula import Formula
 from compiler.ir.graph import Graph, Node, Value
 from compiler.ir.sizes import Size
 from compiler.lowering.band_emitter import BandEmitter
+from compiler.lowering.convolutions import require_room
 from compiler.lowering.emitter import Emitter, innermost
-from compiler.lowering.products import operations, require_room
+from compiler.lowering.products import operations
 from compiler.lowering.program import View
 
 

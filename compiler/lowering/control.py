@@ -12,14 +12,14 @@ from compiler.ir.layout import Layout
 from compiler.ir.sizes import Size, Symbol
 from compiler.lowering.emitter import Emitter
 from compiler.lowering.program import Block, Fail, If, Loop, ReadSize, Require, SetSize, View
-from compiler.targets import Cpu
+from compiler.targets import Cpu, Device
 
 
 class BlockEmitter(Emitter):
     """A check on the inputs' dimensions opens the program, unless it may never apply. Others stand where they arise."""
 
-    def __init__(self, cpu: Cpu, graph: Graph, lower_nodes: Callable[[Emitter, Graph], None]) -> None:
-        super().__init__(cpu)
+    def __init__(self, cpu: Cpu, graph: Graph, lower_nodes: Callable[[Emitter, Graph], None], device: Device) -> None:
+        super().__init__(cpu, [] if device is Device.CPU else None)
         self.symbols, self.lower_nodes = list(graph.symbols), lower_nodes
         self._given = {symbol for value in graph.inputs.values() for n in value.shape for symbol in sizes.symbols(n)}
         self._surely_runs = True

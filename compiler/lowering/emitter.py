@@ -82,8 +82,10 @@ class Destination:
 
 
 class Emitter:
-    def __init__(self, cpu: Cpu) -> None:
+    def __init__(self, cpu: Cpu, preparation: list[Call] | None) -> None:
+        """`preparation` collects the calls to make at load. Without it, narrow weights are widened while compiling."""
         self.cpu = cpu
+        self.preparation = preparation
         self.views: dict[Value, View] = {}
         self.concats: dict[Value, tuple[Node, int]] = {}  # values that are best written straight into a Concat
         self.turns: dict[Value, tuple[int, ...]] = {}  # values that are about to be transposed
@@ -93,7 +95,7 @@ class Emitter:
         self._copies: dict[tuple[View, tuple[int, ...]], tuple[Block, View]] = {}
 
     def view(self, value: Value) -> View:
-        if value not in self.views and value.data is not None:
+        if value not in self.views and value.is_constant:
             self.views[value] = View.constant(value.data)
         return self.views[value]
 

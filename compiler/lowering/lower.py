@@ -11,14 +11,14 @@ from compiler.ir.layout import Layout, merge_axes
 from compiler.ir.sizes import Shape
 from compiler.kernels.reduction import Reduction
 from compiler.kernels.rows import RowNormalize, RowSoftmax
-from compiler.lowering import control as lower_control
-from compiler.lowering import selection as lower_selection
+from compiler.lowering import control, selection
 from compiler.lowering.chains import lower_chain
+from compiler.lowering.convolutions import lower_conv, lower_pool
 from compiler.lowering.emitter import Destination, Emitter, Operands, inherited_order, innermost
 from compiler.lowering.forests import lower_forest
-from compiler.lowering.products import lower_conv, lower_matmul, lower_pool
+from compiler.lowering.products import lower_matmul
 from compiler.lowering.program import Buffer, Program, View
-from compiler.targets import Cpu
+from compiler.targets import Cpu, Device
 
 MAX_TERMS = 1 << 36
 
@@ -32,7 +32,7 @@ def _lower_map(e: Emitter, node: Node, _: ops.Map) -> None:
 
 def _lower_reduce(e: Emitter, node: Node, op: ops.Reduce) -> None:
     assert node.term is not None
-    if isinstance(e, lower_control.BlockEmitter) and e.from_data(op.extents):  # its terms may need no memory at all
+    if isinstance(e, control.BlockEmitter) and e.from_data(op.extents):  # its terms may need no memory at all
         e.require(MAX_TERMS, sizes.product(op.extents), "there are too many terms", equal=False)
     term = e.operands(node.term, op.extents)
     order = inherited_order(term.views, op.extents)
@@ -124,17 +124,17 @@ _LOWERINGS: dict[type, Callable[[Any, Node, Any], None]] = {
     ops.Pool: lower_pool,
     ops.Softmax: _lower_softmax,
     ops.Normalize: _lower_normalize,
-    ops.TopK: lower_selection.lower_top_k,
-    ops.Cumulative: lower_selection.lower_cumulative,
-    ops.Compact: lower_selection.lower_compact,
-    ops.Scatter: lower_selection.lower_scatter,
-    ops.Suppress: lower_selection.lower_suppress,
-    ops.RoiAlign: lower_selection.lower_roi_align,
+    ops.TopK: selection.lower_top_k,
+    ops.Cumulative: selection.lower_cumulative,
+    ops.Compact: selection.lower_compact,
+    ops.Scatter: selection.lower_scatter,
+    ops.Suppress: selection.lower_suppress,
+    ops.RoiAlign: selection.lower_roi_align,
     ops.Trees: lower_forest,
-    ops.Loop: lower_control.lower_loop,
-    ops.If: lower_control.lower_if,
-    ops.Fail: lower_control.lower_fail,
-    ops.ReadSize: lower_control.lower_read_size,
+    ops.Loop: control.lower_loop,
+    ops.If: control.lower_if,
+    ops.Fail: control.lower_fail,
+    ops.ReadSize: control.lower_read_size,
     ops.Concat: _lower_concat,
     ops.Reshape: _lower_reshape,
     ops.Broadcast: _lower_broadcast,
@@ -169,8 +169,8 @@ def _as_output(e: Emitter, view: View) -> View:
     return view if ready else e.rearranged(view)
 
 
-def lower(graph: Graph, cpu: Cpu) -> Program:
-    e = lower_control.BlockEmitter(cpu, graph, _lower_nodes)
+def lower(graph: Graph, cpu: Cpu, device: Device = Device.CPU) -> Program:
+    e = control.BlockEmitter(cpu, graph, _lower_nodes, device)
     for number, value in enumerate(graph.inputs.values()):
         e.views[value] = View.of(Buffer(value.dtype, value.shape, input_index=number))
     _lower_nodes(e, graph)
@@ -180,4 +180,5 @@ def lower(graph: Graph, cpu: Cpu) -> Program:
         outputs.append((name, _as_output(e, e.view(value))))
     inputs = {name: e.view(value) for name, value in graph.inputs.items()}
     # These checks depend only on the inputs' dimensions, so a bad shape is refused before any work.
-    return Program(inputs, outputs, e.symbols, [*e.checks.values(), *e.statements], operators=graph.operators)
+    body = [*e.checks.values(), *e.statements]
+    return Program(inputs, outputs, e.symbols, body, device, graph.operators, e.preparation or [])

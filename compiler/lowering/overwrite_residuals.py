@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from compiler.kernels.product import Product
+from compiler.kernels.gemm.product import Product
 from compiler.lowering.program import Buffer, Call, Program, views_of, walk
 
 

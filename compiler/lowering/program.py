@@ -17,16 +17,17 @@ from compiler.targets import Cpu, Device
 
 @dataclass(eq=False)
 class Buffer:
-    """A weight if it has `data`, the caller's if it has `input_index`, and otherwise part of the arena."""
+    """A weight if it has `data` or is `prepared`, the caller's if it has `input_index`, or else part of the arena."""
 
     dtype: str
     shape: Shape
     data: np.ndarray | None = field(default=None, repr=False)
     input_index: int | None = None
+    prepared: bool = False  # its content is computed once, at load
 
     @property
     def in_arena(self) -> bool:
-        return self.data is None and self.input_index is None
+        return self.data is None and self.input_index is None and not self.prepared
 
     @property
     def bytes(self) -> Size:
@@ -137,22 +138,25 @@ class Program:
     body: Block
     device: Device = Device.CPU  # of every buffer and kernel
     operators: dict[str, str] = field(default_factory=dict)  # each source layer's kind
+    preparation: list[Call] = field(default_factory=list)  # runs at load, and fills the prepared buffers
 
     def calls(self) -> list[Call]:
         return [statement for statement in walk(self.body) if isinstance(statement, Call)]
 
     def kernels(self) -> list[Kernel]:
         """Each once, with bands as their stages."""
-        parts = (
-            [s.kernel for s in c.kernel.stages] if isinstance(c.kernel, Bands) else [c.kernel] for c in self.calls()
-        )
-        return list(dict.fromkeys(kernel for kernels in parts for kernel in kernels))
+        kernels: list[Kernel] = []
+        for call in (*self.calls(), *self.preparation):
+            kernels += (
+                [stage.kernel for stage in call.kernel.stages] if isinstance(call.kernel, Bands) else [call.kernel]
+            )
+        return list(dict.fromkeys(kernels))
 
     def work(self, cpu: Cpu) -> list[Size]:
         return [call.kernel.work(cpu) for call in self.calls()]
 
     def buffers(self) -> list[Buffer]:
-        views = [view for statement in walk(self.body) for view in views_of(statement)]
+        views = [view for statement in (*walk(self.body), *self.preparation) for view in views_of(statement)]
         return list(dict.fromkeys(view.buffer for view in [*views, *(view for _, view in self.outputs)]))
 
 

@@ -7,15 +7,15 @@ import numpy as np
 from compiler.ir import formula as f
 from compiler.ir import ops, sizes
 from compiler.ir.layout import Layout
-from compiler.ir.packing import pack
+from compiler.ir.packing import pack_panels, pack_words
 from compiler.ir.sizes import Size, ceildiv, estimate
 from compiler.kernels.builder import CACHE_LINE
-from compiler.kernels.product import Product
-from compiler.kernels.tiling import choose_tiling
+from compiler.kernels.gemm.product import Product
+from compiler.kernels.gemm.tiling import Problem, choose_tiling
 from compiler.kernels.winograd import CHUNK, Tiles, WinogradInput, WinogradOutput, transform_weights
 from compiler.lowering.band_emitter import BandEmitter
 from compiler.lowering.emitter import Destination, Emitter, Operands
-from compiler.lowering.panels import as_words, pack_panels
+from compiler.lowering.panels import as_words
 from compiler.lowering.program import View
 
 MIN_BAND, MAX_BAND = 24, 96  # tiles
@@ -43,10 +43,10 @@ def lower_winograd(
     grid, points = (batch, *(ceildiv(extent, side) for extent in space)), (side + 2) ** 2
     count = room = sizes.product(grid)
     height, data = _band_height(e, points, channels, filters), e.contiguous_along(data, -1)
-    dtype, total = (op.packing.data, op.packing.total) if op.packing else ("float32", "float32")
-    depth = channels // (op.packing.count if op.packing else 1)
+    dtype, total = (op.instruction.data, op.instruction.total) if op.instruction else ("float32", "float32")
+    depth = channels // (op.instruction.count if op.instruction else 1)
     banded = estimate(count) > 2 * height
-    tiling = choose_tiling(e.cpu, 4, 12 * height if banded else count, filters, depth, depth, op.packing)
+    tiling = choose_tiling(e.cpu, Problem(12 * height if banded else count, filters, depth, total, op.instruction))
 
     stages, tiles = e, Tiles(side, grid, 0)
     if banded:
@@ -60,9 +60,9 @@ def lower_winograd(
     stages.call(WinogradInput(data.layout, inputs.layout, tiles, op.window.before), [data, zeros, inputs])
 
     matrices, store = transform_weights(weights, side), Destination(Operands(f.result(total), ()), totals).store()
-    left = as_words(stages, inputs, op.packing)
-    right = View.constant(pack_panels(pack(matrices, 1) if op.packing else matrices, tiling.panel))
-    product = Product(left.layout, right.layout, store, 1, tiling, total, packing=op.packing)
+    left = as_words(stages, inputs, op.instruction)
+    right = View.constant(pack_panels(pack_words(matrices, 1) if op.instruction else matrices, tiling.panel))
+    product = Product(left.layout, right.layout, store, 1, tiling)
     stages.call(product, [left, right, totals], operations)
     stages.call(WinogradOutput(totals.layout, destination.store(), tiles), [totals, *destination.views])
     if banded:

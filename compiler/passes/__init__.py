@@ -8,8 +8,10 @@ from compiler.passes.fuse_epilogues import fuse_epilogues
 from compiler.passes.fuse_formulas import fuse_formulas
 from compiler.passes.fuse_normalisation import fuse_normalisation
 from compiler.passes.integer_products import integer_products
+from compiler.passes.narrow_lookups import narrow_lookups
 from compiler.passes.narrow_products import bfloat16_products
 from compiler.passes.remove_unused import remove_unused
+from compiler.passes.share_weights import share_weights
 from compiler.passes.simplify_requantising import simplify_requantising
 from compiler.passes.sink_transposes import sink_transposes
 from compiler.targets import Cpu
@@ -36,9 +38,15 @@ def optimise(graph: Graph) -> None:
 
 def specialise(graph: Graph, cpu: Cpu, precision: str | None) -> None:
     """Runs the passes that follow `optimise` for a model that runs on a CPU."""
+    _specialise_block(graph, cpu, precision)
+    share_weights(graph, cpu)
+
+
+def _specialise_block(graph: Graph, cpu: Cpu, precision: str | None) -> None:
     for node in graph.nodes:
         if node.body:
-            specialise(node.body, cpu, precision)
+            _specialise_block(node.body, cpu, precision)
+    narrow_lookups(graph)
     avoid_division(graph)
     integer_products(graph, cpu)
     remove_unused(graph)

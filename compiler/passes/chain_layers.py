@@ -31,7 +31,7 @@ def _slides(node: Node) -> bool:
     """Whether a band of its output rows comes from a band of its input's."""
     match op := node.op:
         case ops.Conv():
-            suits = not op.winograd and node.inputs[1].data is not None
+            suits = not op.winograd and node.inputs[1].is_constant
         case ops.Pool():
             suits = not op.average
         case _:
@@ -73,7 +73,7 @@ class _Chains:
         *outer, queries, _ = shape = first.output.shape
         if softmax.op.axis != len(shape) - 1 or any(x.shape[:-1] != shape[:-1] for x in (first.inputs[0], last.output)):
             return
-        if all(node.inputs[1].data is None for node in (first, last)) and estimate(product(outer) * queries) > 1:
+        if not any(node.inputs[1].is_constant for node in (first, last)) and estimate(product(outer) * queries) > 1:
             fitting = self.cpu.l2_bytes // 8 // _bytes(first.output, -1)
             height = min(max(fitting, 2 * QUERY_GRAIN), MAX_QUERIES)
             self.ending[last] = [first, softmax, last], ops.Chain(len(outer), len(outer), height, QUERY_GRAIN)

@@ -14,14 +14,13 @@ import numpy as np
 
 from compiler.ir import ops
 from compiler.ir.graph import Graph, Node
-from compiler.ir.packing import Packing
 from compiler.ir.sizes import estimate
-from compiler.kernels.tiling import MULTIPLY_ADDS
 from compiler.kernels.winograd import PAIRS, STEPS_PER_POINT, transform_weights
-from compiler.passes.weight_grids import MAX_STEP, MAX_TOTAL
 from compiler.targets import Cpu
 
 MIN_GAIN = 1.15  # short of this, the plain method's smaller weights and smaller error win
+MAX_STEP = 255  # of a byte less its zero point
+MAX_TOTAL = 2**31 - 1
 
 
 def _cycles(node: Node, side: int, cpu: Cpu, itemsize: int) -> float:
@@ -31,7 +30,7 @@ def _cycles(node: Node, side: int, cpu: Cpu, itemsize: int) -> float:
     tiles = batch * math.ceil(height / (side or 1)) * math.ceil(width / (side or 1))
     vectors_in, vectors_out = math.ceil(channels / lanes), math.ceil(filters / lanes)
     words = channels * itemsize / 4
-    products = points * tiles * words * vectors_out / MULTIPLY_ADDS
+    products = points * tiles * words * vectors_out * cpu.multiply_add.cycles
     loading = points * words * filters * 4 / cpu.memory_bytes
     transforms = points * tiles * (vectors_in + vectors_out) * STEPS_PER_POINT if side else 0
     return max(products, loading) + min(products, loading) / 8 + transforms
@@ -59,7 +58,7 @@ def best_side(node: Node, weights: np.ndarray, cpu: Cpu, gain: float = MIN_GAIN)
 
 def choose_winograd(graph: Graph, cpu: Cpu) -> None:
     for node in graph.nodes:
-        if not isinstance(op := node.op, ops.Conv) or (weights := node.inputs[1].data) is None:
-            continue
-        if op.packing is Packing.WORDS or weights.dtype == np.float32:
-            node.op = replace(op, winograd=best_side(node, weights, cpu))
+        if isinstance(node.op, ops.Conv) and node.inputs[1].is_constant:
+            weights = node.inputs[1]
+            if weights.dtype == ("int16" if node.op.instruction else "float32"):
+                node.op = replace(node.op, winograd=best_side(node, weights.data, cpu))

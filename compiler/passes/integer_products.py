@@ -4,7 +4,7 @@
         ->    y = Conv(q, steps) then (result - zero * sum(steps)) * scale * unit
 
 The int32 products of dynamic quantisation are the same with no scale, and with a zero found at run time. A product
-whose weights lie on no grid, or whose channels suit no packing, is left as it is.
+whose weights are not integers with a scale for each output, or whose channels suit no instruction, is left as it is.
 """
 
 from __future__ import annotations
@@ -17,17 +17,14 @@ from compiler.ir import formula as f
 from compiler.ir import ops
 from compiler.ir.formula import Formula
 from compiler.ir.graph import Graph, Node, Value
-from compiler.ir.packing import Packing, pack, packings
-from compiler.passes.choose_winograd import best_side
+from compiler.ir.narrow import NarrowWeights
+from compiler.ir.packing import pack_words
+from compiler.passes.choose_winograd import MAX_STEP, MAX_TOTAL, best_side
 from compiler.passes.fuse_formulas import reads_only_in_place
-from compiler.passes.narrow_products import fills_words, is_dense_product, weights_by_output
+from compiler.passes.narrow_products import fills_words, is_dense_product
 from compiler.passes.simplify_requantising import is_exact_cast
-from compiler.passes.weight_grids import MAX_STEP, MAX_TOTAL, find_grid
 from compiler.targets import Cpu
-
-MAX_PAIR = 128  # times 255, it still fits 16 bits
-WORDS_COST = 1.45  # over SMALL_BYTES, which cannot hold the points of Winograd's method
-_BEST_FIRST = (Packing.MIXED_BYTES, Packing.SIGNED_BYTES, Packing.SMALL_BYTES, Packing.WORDS)
+from compiler.targets.instructions import DotProduct
 
 
 @dataclass(frozen=True)
@@ -36,14 +33,14 @@ class _Quantised:
     zero: Formula  # an int32 that is the same for every element
     scale: float | None  # None where the product is of int32
 
-    def shift(self, packing: Packing) -> Formula:
+    def shift(self, instruction: DotProduct) -> Formula:
         """What is added to the bytes to make the product's operand."""
-        if packing is Packing.WORDS:
+        if instruction.data == "int16":
             return _plus(f.const(0, "int32"), self.zero, -1)
-        return f.const(int(np.iinfo(packing.data).min) - int(np.iinfo(self.stored.dtype).min), "int32")
+        return f.const(int(np.iinfo(instruction.data).min) - int(np.iinfo(self.stored.dtype).min), "int32")
 
-    def new_zero(self, packing: Packing) -> Formula:
-        return f.const(0, "int32") if packing is Packing.WORDS else _plus(self.zero, self.shift(packing))
+    def new_zero(self, instruction: DotProduct) -> Formula:
+        return f.const(0, "int32") if instruction.data == "int16" else _plus(self.zero, self.shift(instruction))
 
 
 def _plus(x: Formula, y: Formula, sign: int = 1) -> Formula:
@@ -61,19 +58,35 @@ def _is_uniform(formula: Formula) -> bool:
     return formula.is_pointwise() and all(set(value.shape) <= {1} for value in formula.tensors())
 
 
-def _holds(packing: Packing, steps: np.ndarray) -> bool:
-    limits = np.iinfo(packing.weights)
+def _holds(instruction: DotProduct, steps: np.ndarray) -> bool:
+    limits = np.iinfo(instruction.weights)
     if steps.min() < limits.min or steps.max() > limits.max:
         return False
-    return packing is not Packing.SMALL_BYTES or np.abs(steps[:, ::2] + steps[:, 1::2]).max() <= MAX_PAIR
+    return not instruction.largest_pair or np.abs(steps[:, ::2] + steps[:, 1::2]).max() <= instruction.largest_pair
+
+
+def _steps_and_units(node: Node) -> tuple[np.ndarray, np.ndarray] | None:
+    """The weights as int16 steps, [outputs, channels, ...], and the size of each output's step."""
+    weights = node.inputs[1].content
+    if not isinstance(weights, NarrowWeights) or weights.stored.dtype.kind not in "iu":
+        return None
+    if isinstance(node.op, ops.MatMul):
+        weights = weights.transpose((1, 0))
+    if not weights.varies_only_along(0) or (weights.group > 1 and weights.group_axis == 0):
+        return None
+    steps = weights.centred("int32")
+    units = np.ones(1) if weights.scale is None else weights.scale.ravel().astype(np.float64)
+    if np.abs(steps).max() > MAX_STEP or not np.isfinite(units).all():
+        return None
+    return steps.astype(np.int16), np.broadcast_to(units, len(steps))
 
 
 class _Rewriter:
     def __init__(self, graph: Graph, cpu: Cpu) -> None:
         self.graph, self.producers, self.cpu = graph, graph.producers(), cpu
-        self.packings = [packing for packing in _BEST_FIRST if packing in packings(cpu)]
+        self.instructions = cpu.dot_products_of("int32")
         self.found: dict[Value, _Quantised | None] = {}
-        self.narrowed: dict[Value, tuple[Packing, Value]] = {}
+        self.narrowed: dict[Value, tuple[DotProduct, Value]] = {}
         self.following: dict[Node, list[Node]] = {}
         self.restored: dict[Value, Formula] = {}
 
@@ -110,42 +123,44 @@ class _Rewriter:
             self.found[value] = self._match(node.formula) if node and node.formula else None
         return self.found[value]
 
-    def _narrow(self, value: Value, x: _Quantised, packing: Packing) -> Value:
+    def _narrow(self, value: Value, x: _Quantised, instruction: DotProduct) -> Value:
         """The value as an operand. Its maker now stores that, and the old value is worked out from it."""
         if value in self.narrowed:
             return self.narrowed[value][1]
-        node, narrow = self.producers[value], Value(value.shape, packing.data)
+        node, narrow = self.producers[value], Value(value.shape, instruction.data)
         if isinstance(node.op, ops.Transpose | ops.Reshape):
-            new = Node(node.op, [self._narrow(node.inputs[0], x, packing)], [narrow], node.layers)
+            new = Node(node.op, [self._narrow(node.inputs[0], x, instruction)], [narrow], node.layers)
         else:
             steps = x.stored.args[0] if is_exact_cast(x.stored) else f.cast(x.stored, "int32")
-            node.formula, node.outputs = f.cast(_plus(steps, x.shift(packing)), packing.data), [narrow]
-            steps = _plus(f.cast(narrow.read(), value.dtype), x.new_zero(packing), -1)
+            node.formula, node.outputs = f.cast(_plus(steps, x.shift(instruction)), instruction.data), [narrow]
+            steps = _plus(f.cast(narrow.read(), value.dtype), x.new_zero(instruction), -1)
             self.restored[value] = steps * x.scale if x.scale else steps
             new = Node(ops.Map(), [], [value], node.layers, self.restored[value])
         self.following[node] = [new]
-        self.narrowed[value] = packing, narrow
+        self.narrowed[value] = instruction, narrow
         return narrow
 
-    def _packing(self, node: Node, origin: Value, x: _Quantised, steps: np.ndarray) -> Packing | None:
-        choices = [self.narrowed[origin][0]] if origin in self.narrowed else self.packings
+    def _instruction(self, node: Node, origin: Value, x: _Quantised, steps: np.ndarray) -> DotProduct | None:
+        choices = [self.narrowed[origin][0]] if origin in self.narrowed else self.instructions
         if x.zero.op != "const" and isinstance(node.op, ops.Conv):  # its padding has to be known
-            choices = [packing for packing in choices if packing is Packing.WORDS]
-        if choices[:1] == [Packing.SMALL_BYTES] and best_side(node, steps, self.cpu, WORDS_COST):
-            choices = choices[1:] or choices
-        fitting = (packing for packing in choices if fills_words(node, packing) and _holds(packing, steps))
+            choices = [instruction for instruction in choices if instruction.data == "int16"]
+        if choices[1:] and choices[0].largest_pair and choices[1].data == "int16":
+            # Winograd's points need 16 bits, and may be worth the slower instruction
+            slowdown = choices[1].cycles_per_product / choices[0].cycles_per_product
+            choices = choices[1:] if best_side(node, steps, self.cpu, slowdown) else choices
+        fitting = (
+            instruction for instruction in choices if fills_words(node, instruction) and _holds(instruction, steps)
+        )
         largest = int(np.abs(steps).reshape(len(steps), -1).sum(axis=1, dtype=np.int64).max()) * MAX_STEP
         return next(fitting, None) if largest <= MAX_TOTAL else None
 
     def rewrite(self, node: Node) -> None:
         if not is_dense_product(node) or not (x := self._quantised(origin := self._origin(node.inputs[0]))):
             return
-        weights = weights_by_output(node)
-        small = x.scale is None and weights.min() >= -MAX_STEP and weights.max() <= MAX_STEP
-        grid = (weights.astype(np.int16), np.ones(1)) if small else find_grid(weights) if x.scale else None
-        if not grid or not (packing := self._packing(node, origin, x, grid[0])):
+        grid = _steps_and_units(node)
+        if not grid or not (instruction := self._instruction(node, origin, x, grid[0])):
             return
-        (steps, units), zero = grid, x.new_zero(packing)
+        (steps, units), zero = grid, x.new_zero(instruction)
 
         def per_output(values: np.ndarray, dtype: str) -> Formula:
             return Value.constant(values.astype(dtype).reshape(-1, *[1] * (steps.ndim - 2))).read()
@@ -157,14 +172,13 @@ class _Rewriter:
             total -= per_output(sums * zero.value, "int32")
         total = f.cast(total, "float32") * per_output(units * x.scale, "float32") if x.scale else total
         node.formula = (node.formula or f.result(total.dtype)).substitute(f.result(total.dtype), total)
-        stored = steps.astype(packing.weights)
+        stored = steps.astype(instruction.weights)
         if isinstance(node.op, ops.Conv):
-            node.op = replace(
-                node.op, packing=packing, padding=int(pack(np.full(packing.count, zero.value, packing.data), 0)[0])
-            )
+            padding = pack_words(np.full(instruction.count, zero.value, instruction.data), 0).item()
+            node.op = replace(node.op, instruction=instruction, padding=padding)
         else:
-            node.op, stored = ops.MatMul(packing), stored.T
-        node.inputs = [self._narrow(node.inputs[0], x, packing), Value.constant(stored)]
+            node.op, stored = ops.MatMul(instruction), stored.T
+        node.inputs = [self._narrow(node.inputs[0], x, instruction), Value.constant(stored)]
 
     def finish(self) -> None:
         """Formulas that read an old value work it out themselves, so it is seldom stored."""

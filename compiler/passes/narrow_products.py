@@ -14,40 +14,39 @@ import numpy as np
 
 from compiler.ir import ops
 from compiler.ir.graph import Graph, Node, Value
-from compiler.ir.packing import Packing
+from compiler.ir.sizes import estimate
 from compiler.passes.choose_winograd import best_side
 from compiler.targets import Cpu
+from compiler.targets.instructions import DotProduct
 
-FLOAT_COST = 2.2  # over bfloat16, with a margin for the far larger weights
+WINOGRAD_MARGIN = 1.1  # for its far larger weights
 
 
 def is_dense_product(node: Node) -> bool:
-    """One with constant weights, in which each output sums over several channels."""
-    if not isinstance(node.op, ops.Conv | ops.MatMul) or node.op.packing or (weights := node.inputs[1].data) is None:
+    """Whether it is a product with constant weights, in which each output sums over several channels."""
+    if not isinstance(node.op, ops.Conv | ops.MatMul) or node.op.instruction or not node.inputs[1].is_constant:
         return False
-    is_conv = isinstance(node.op, ops.Conv)
-    fixed = isinstance(node.inputs[0].shape[1 if is_conv else -1], int)
-    return fixed and weights.size > 0 and (weights.shape[1] > 1 if is_conv else weights.ndim == 2)
+    data, weights = node.inputs
+    if isinstance(node.op, ops.Conv):
+        return isinstance(data.shape[1], int) and 0 not in weights.shape and weights.shape[1] != 1
+    return isinstance(data.shape[-1], int) and 0 not in weights.shape and len(weights.shape) == 2
 
 
-def weights_by_output(node: Node) -> np.ndarray:
-    """[outputs, channels, ...]"""
-    weights = np.asarray(node.inputs[1].data)
-    return weights if isinstance(node.op, ops.Conv) else weights.T
-
-
-def fills_words(node: Node, packing: Packing) -> bool:
-    return packing.takes(weights_by_output(node).shape[1], isinstance(node.op, ops.Conv) and node.op.groups == 1)
+def fills_words(node: Node, instruction: DotProduct) -> bool:
+    channels = estimate(node.inputs[1].shape[1 if isinstance(node.op, ops.Conv) else 0])
+    return instruction.takes(channels, isinstance(node.op, ops.Conv) and node.op.groups == 1)
 
 
 def _is_rounded(node: Node) -> bool:
-    weights = weights_by_output(node)
+    weights = node.inputs[1].data
     return weights.dtype == np.float32 and not (weights.view(np.uint32) & 0xFFFF).any()
 
 
 def bfloat16_products(graph: Graph, cpu: Cpu) -> None:
+    (instruction,) = cpu.dot_products_of("float32")
+    float_cost = WINOGRAD_MARGIN * cpu.multiply_add.cycles / instruction.cycles_per_product
     dense = filter(is_dense_product, graph.nodes)
-    products = {node for node in dense if fills_words(node, Packing.BFLOAT16) and _is_rounded(node)}
+    products = {node for node in dense if fills_words(node, instruction) and _is_rounded(node)}
     producers, users = graph.producers(), graph.users()
     rounded: dict[Value, Value] = {}
     nodes: list[Node] = []
@@ -65,8 +64,8 @@ def bfloat16_products(graph: Graph, cpu: Cpu) -> None:
                 rounded[data] = Value(data.shape, "bfloat16")
                 nodes.append(Node(ops.Map(), [], [rounded[data]], node.layers, data.read()))
             node.inputs = [rounded[data], weights]
-            if not best_side(node, np.asarray(weights.data), cpu, FLOAT_COST):
-                node.inputs[1] = Value.constant(np.asarray(weights.data).astype("bfloat16"))
-                node.op = replace(node.op, packing=Packing.BFLOAT16)
+            if not best_side(node, weights.data, cpu, float_cost):
+                node.inputs[1] = Value.constant(weights.data.astype("bfloat16"))
+                node.op = replace(node.op, instruction=instruction)
         nodes.append(node)
     graph.nodes = nodes

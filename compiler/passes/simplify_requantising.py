@@ -63,7 +63,7 @@ def _times(x: Formula, factor: float) -> Formula | None:
     """Only where that takes no further multiplication."""
     if x.op == "const":
         return f.const(x.value * factor, x.dtype)
-    if x.op == "read" and x.value.data is not None and x.value.data.size == max(x.value.shape, default=1):
+    if x.op == "read" and x.value.is_constant and x.value.data.size == max(x.value.shape, default=1):
         return Value.constant((x.value.data.astype(np.float64) * factor).astype(x.dtype)).read()
     if x.op == "multiply" and (scaled := _times(x.args[1], factor)):
         return x.args[0] * scaled
@@ -84,7 +84,7 @@ def simplify_requantising(graph: Graph) -> None:
         if not node.formula:
             continue
         node.formula = node.formula.rewrite(_exactly)
-        if isinstance(node.op, ops.Conv | ops.MatMul) and node.op.packing and node.op.packing.total == "int32":
+        if isinstance(node.op, ops.Conv | ops.MatMul) and node.op.instruction and node.op.instruction.total == "int32":
             node.formula = node.formula.rewrite(_nearly).rewrite(_exactly)
             if is_exact_cast(node.formula):  # the store converts it, and needs no check of its range
                 node.formula = node.formula.args[0]

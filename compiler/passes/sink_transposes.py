@@ -16,7 +16,7 @@ from compiler.ir.graph import Graph, Node, Value
 
 def _turned_back(value: Value, back: tuple[int, ...], nodes: list[Node], layers: tuple[str, ...]) -> Value:
     full = Value((*[1] * (len(back) - len(value.shape)), *value.shape), value.dtype)
-    if value.data is not None:
+    if value.is_constant:
         return Value.constant(value.data.reshape(full.shape).transpose(back))  # type: ignore[arg-type]
     turned = Value(tuple(full.shape[axis] for axis in back), value.dtype)
     nodes += [Node(ops.Reshape(), [value], [full], layers), Node(ops.Transpose(back), [full], [turned], layers)]

@@ -75,15 +75,18 @@ def _round_without_bias(exact: np.ndarray, means: np.ndarray) -> np.ndarray:
     return steps + np.sign(errors) * (turned & useful)
 
 
-def _on_grid(weights: np.ndarray, means: np.ndarray) -> np.ndarray:
-    """Neighbours of one sign share the range, so that x86's instruction for bytes cannot saturate."""
+def _on_grid(weights: np.ndarray, means: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Gives int8 steps, and each output's scale.
+
+    Neighbours of one sign share the range, so that x86's instruction for bytes cannot saturate.
+    """
     outputs, channels = weights.shape[:2]
     parts = (weights, weights[:, :-1:2] + weights[:, 1::2])
     unit = np.maximum(*(np.abs(part).reshape(outputs, -1).max(axis=1, keepdims=True) for part in parts)) / 127
     exact = (weights.reshape(outputs, -1) / np.where(unit > 0, unit, 1)).clip(-127, 127)
     groups = means.reshape(-1, channels)
     means = groups.repeat(exact.shape[1] // channels, axis=1).repeat(outputs // len(groups), axis=0)
-    return (_round_without_bias(exact, means) * unit).reshape(weights.shape)
+    return _round_without_bias(exact, means).astype(np.int8).reshape(weights.shape), unit.ravel()
 
 
 def _rounded_up(scale: float) -> np.float32:

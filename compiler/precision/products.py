@@ -12,11 +12,15 @@ import onnx
 from onnx import numpy_helper
 
 from compiler.errors import InputError, first_line
-from compiler.ir.packing import Packing
 from compiler.onnx_tools.session import open_session
 from compiler.system.blame import raise_if_ours
+from compiler.targets.instructions import DotProduct
 
 OPSET = 13  # the first with bfloat16
+
+# Takes weights as [outputs, channels, ...], and the name of the data that they multiply.
+# Gives the numbers to store in that shape, and a scale for each output if they are integers.
+Rounding = Callable[[np.ndarray, str], tuple[np.ndarray, np.ndarray | None]]
 
 
 @dataclass(frozen=True)
@@ -53,8 +57,8 @@ def simplify(model: onnx.ModelProto, folder: Path) -> onnx.ModelProto:
     return result
 
 
-def find_products(model: onnx.ModelProto, packing: Packing) -> Iterator[Product]:
-    """Those in float32 whose channels suit the packing. That leaves out depthwise convolutions."""
+def find_products(model: onnx.ModelProto, instruction: DotProduct) -> Iterator[Product]:
+    """Those in float32 whose channels suit the instruction. That leaves out depthwise convolutions."""
     constants = {tensor.name: tensor for tensor in model.graph.initializer}
     for node in model.graph.node:
         if node.op_type not in ("Conv", "MatMul", "Gemm") or node.domain or node.input[0] in constants:
@@ -65,22 +69,29 @@ def find_products(model: onnx.ModelProto, packing: Packing) -> Iterator[Product]
         if node.op_type == "Conv" or len(weights.dims) == 2:
             by_output = node.op_type == "Conv" or any(a.name == "transB" and a.i for a in node.attribute)
             plain_conv = node.op_type == "Conv" and not any(a.name == "group" and a.i > 1 for a in node.attribute)
-            if packing.takes((product := Product(node, weights, not by_output)).channels, plain_conv):
+            if instruction.takes((product := Product(node, weights, not by_output)).channels, plain_conv):
                 yield product
 
 
-def round_weights(
-    model: onnx.ModelProto, products: list[Product], rounded: Callable[[np.ndarray, str], np.ndarray]
-) -> None:
-    """`rounded` takes and gives [outputs, channels, ...]. It is also told the name of the data."""
-    made: dict[str, onnx.TensorProto] = {}
+def round_weights(model: onnx.ModelProto, products: list[Product], rounded: Rounding) -> None:
+    """Gives each product new weights. Those that products share are rounded once."""
+    done = set()
     for product in products:
-        name = product.node.input[1] = f"{product.weights.name}/rounded{int(product.transposed)}"
-        if name not in made:
-            weights, data = numpy_helper.to_array(product.weights), product.node.input[0]
-            weights = rounded(weights.T, data).T if product.transposed else rounded(weights, data)
-            made[name] = numpy_helper.from_array(weights, name)
-    model.graph.initializer.extend(made.values())
+        name = f"{product.weights.name}/rounded{int(product.transposed)}"
+        product.node.input[1] = name
+        if name in done:
+            continue
+        done.add(name)
+        weights = numpy_helper.to_array(product.weights)
+        stored, scales = rounded(weights.T if product.transposed else weights, product.node.input[0])
+        stored = stored.T if product.transposed else stored
+        if scales is None:
+            model.graph.initializer.append(numpy_helper.from_array(stored, name))
+        else:
+            parts = [f"{name}/steps", f"{name}/scales"]
+            model.graph.initializer.extend(map(numpy_helper.from_array, (stored, scales), parts))
+            dequantise = onnx.helper.make_node("DequantizeLinear", parts, [name], name, axis=int(product.transposed))
+            model.graph.node.insert(0, dequantise)
 
 
 def round_data(

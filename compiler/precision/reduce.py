@@ -11,14 +11,15 @@ from onnx import TensorProto, helper
 
 from compiler.artifact.samples import Inputs
 from compiler.errors import InputError
-from compiler.ir.packing import Packing, packings
 from compiler.loaders.onnx_reference import open_onnx_reference
 from compiler.loaders.source import Reference, SourceModel
 from compiler.onnx_tools.own_operators import uses_own_operators
 from compiler.precision.held_out import split_samples
 from compiler.precision.int8 import quantise
 from compiler.precision.products import find_products, round_data, round_weights, simplify
+from compiler.precision.support import instructions_for
 from compiler.targets import Cpu
+from compiler.targets.instructions import PMADDUBSW
 
 MAX_WEIGHT_BYTES = 1 << 30  # the graph holds them twice for a while, and an ONNX message is at most 2 GiB
 
@@ -52,20 +53,20 @@ def apply_precision(
     if 4 * sum(int(np.prod(tensor.dims)) for tensor in source.graph.graph.initializer) > MAX_WEIGHT_BYTES:
         raise InputError(f"--precision takes models of up to {MAX_WEIGHT_BYTES >> 30} GiB of weights.")
     split = split_samples(samples, source.inputs, precision)
-    direct = packings(cpu) & {Packing.MIXED_BYTES, Packing.SIGNED_BYTES}
-    packing = next(iter(direct), Packing.SMALL_BYTES) if precision == "int8" else Packing.BFLOAT16
+    best = instructions_for(cpu, precision)[0]
+    instruction = PMADDUBSW if best.data == "int16" else best  # the same layers are rounded on every x86 CPU
     exact = None if uses_own_operators(source.graph) else simplify(source.graph, source.folder)
     model = onnx.ModelProto.FromString(exact.SerializeToString() if exact else b"")
-    if exact is None or not (products := list(find_products(model, packing))):
+    if exact is None or not (products := list(find_products(model, instruction))):
         raise InputError(
             f"--precision {precision} applies to float32 convolutions and matrix products with weights, whose channels "
-            f"are a multiple of {packing.count}. This model has none."
+            f"are a multiple of {instruction.count}. This model has none."
         )
     if precision == "int8":
         quantise(model, products, split.calibrating)
         rounding = model
     else:
-        round_weights(model, products, lambda weights, _: weights.astype("bfloat16").astype("float32"))
+        round_weights(model, products, lambda weights, _: (weights.astype("bfloat16").astype("float32"), None))
         rounding = onnx.ModelProto.FromString(model.SerializeToString())  # our kernels round their own data
         round_data(rounding, products, _through_bfloat16)
 

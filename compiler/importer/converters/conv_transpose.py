@@ -10,7 +10,10 @@ from collections.abc import Callable, Sequence
 from itertools import chain
 from typing import Any
 
+import numpy as np
+
 from compiler.importer.onnx_node import OnnxNode, Tensor
+from compiler.ir.narrow import NarrowWeights
 from compiler.ir.sizes import Size, ceildiv, estimate, maximum, product
 
 
@@ -18,9 +21,10 @@ def _flat(pairs: Any) -> list[Any]:
     return list(chain.from_iterable(pairs))
 
 
-def _dilated(node: OnnxNode, dilations: Sequence[int]) -> Tensor:
+def _dilated(node: OnnxNode, weights: Tensor, dilations: Sequence[int]) -> Tensor:
     """The weights with zeros between their taps, and after the last."""
-    o, weights, (*channels, kernel) = node.ops, node.inputs[1], (*node.shape(1)[:2], node.shape(1)[2:])
+    o = node.ops
+    channels, kernel = node.shape(1)[:2], node.shape(1)[2:]
     if set(dilations) == {1}:
         return weights
     spaced = o.Reshape(weights, [*channels, *_flat((size, 1) for size in kernel)])
@@ -39,6 +43,19 @@ def _phase_weights(node: OnnxNode, weights: Tensor, strides: Sequence[int], grou
     weights = o.Slice(weights, [-1] * rank, [-(2**63)] * rank, tap_axes, [-1] * rank)
     weights = o.Transpose(weights, perm=[0, *(axis + 1 for axis in tap_axes), 2, 1, *tap_axes])
     return o.Reshape(weights, [groups * product(strides) * filters, channels // groups, *taps])
+
+
+def _arranged(weights: Tensor, arrange: Callable[[Tensor], Tensor]) -> Tensor:
+    """Applies `arrange`, which moves weights and adds zeros. Integers with a scale for each filter stay narrow."""
+    if not isinstance(weights, NarrowWeights):
+        return arrange(weights)
+    if weights.scale is None or weights.group > 1 or not weights.varies_only_along(1) or weights.scale.min() < 0:
+        return arrange(weights.widened())
+    steps = arrange(weights.centred("int32"))
+    scales = arrange(np.broadcast_to(weights.scale, weights.shape).copy())
+    scale = scales.max(axis=tuple(range(1, scales.ndim)), keepdims=True)
+    narrowest = np.result_type(np.min_scalar_type(min(steps.min(), -1)), np.min_scalar_type(-steps.max() - 1))
+    return NarrowWeights(steps.astype(narrowest), weights.dtype, scale)
 
 
 def _crop(node: OnnxNode, full: Sequence[Size], strides: Sequence[int]) -> tuple[list[Size], list[Size]]:
@@ -63,7 +80,7 @@ def conv_transpose(node: OnnxNode) -> Tensor:
     axes = zip(space, strides, kernel, dilations, node.attribute("output_padding", [0] * rank), strict=True)
     starts, sizes = _crop(node, [(n - 1) * s + (k - 1) * d + 1 + extra for n, s, k, d, extra in axes], strides)
 
-    weights = _phase_weights(node, _dilated(node, dilations), strides, groups)
+    weights = _arranged(node.inputs[1], lambda x: _phase_weights(node, _dilated(node, x, dilations), strides, groups))
     before = [estimate(count) - 1 for count in node.context.shape(weights)[2:]]
     stops = [start + size for start, size in zip(starts, sizes, strict=True)]
     after = [maximum(ceildiv(stop, step) - n, 0) for stop, step, n in zip(stops, strides, space, strict=True)]

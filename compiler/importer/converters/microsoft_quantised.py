@@ -13,6 +13,7 @@ from compiler.importer.converters import microsoft, quantised
 from compiler.importer.converters.linear_algebra import scaled
 from compiler.importer.converters.quantised import real, requantised, scaled_product
 from compiler.importer.onnx_node import OnnxNode, Operators, Tensor
+from compiler.ir.narrow import NarrowWeights
 
 
 def _biased(node: OnnxNode, y: Tensor, slot: int) -> Tensor:
@@ -63,22 +64,20 @@ def _unpacked(packed: np.ndarray, rows: int, bits: int) -> np.ndarray:
 
 
 def matmul_of_few_bits(node: OnnxNode) -> Tensor:
-    """The weights become floats."""
     columns, depth, block = (node.attribute(name) for name in ("N", "K", "block_size"))
     bits, (steps, scales, zeros) = node.attribute("bits", 4), map(node.optional, (1, 2, 3))
     if node.has(4) or node.attribute("weight_prepacked", 0) or bits not in (2, 4, 8):
         raise node.unsupported("g_idx, prepacking, or a width other than 2, 4 or 8 bits")
     if not (isinstance(steps, np.ndarray) and isinstance(scales, np.ndarray) and isinstance(zeros, np.ndarray | None)):
         raise node.unsupported("a weight that is computed at run time")
-    scales = scales.reshape(columns, -1, 1)
+    scales = scales.reshape(columns, -1)
     if zeros is None:
-        zeros = np.array(2 ** (bits - 1))
+        zeros = np.full((1, 1), 2 ** (bits - 1), np.uint8)
     else:
         zeros = _unpacked(zeros, columns, bits) if zeros.dtype == np.uint8 else zeros.reshape(columns, -1)
-        zeros = zeros[:, : scales.shape[1], None]
-    weights = (_unpacked(steps, columns, bits).reshape(columns, -1, block) - zeros.astype(np.float32)) * scales
-    weights = np.ascontiguousarray(weights.reshape(columns, -1)[:, :depth].T, node.dtype())
-    return _biased(node, node.ops.MatMul(node.inputs[0], weights), 5)
+        zeros = zeros[:, : scales.shape[1]]
+    weights = NarrowWeights(_unpacked(steps, columns, bits)[:, :depth], node.dtype(), scales, zeros, bits, 1, block)
+    return _biased(node, node.ops.MatMul(node.inputs[0], weights.transpose((1, 0))), 5)
 
 
 CONVERTERS: dict[str, Callable[[OnnxNode], Any]] = {

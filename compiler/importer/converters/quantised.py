@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from compiler.importer.narrow_weights import quantised_weights
 from compiler.importer.onnx_node import OnnxNode, Tensor
 from compiler.ir import sizes
 
@@ -96,11 +97,15 @@ def linear_matmul(node: OnnxNode) -> Tensor:
 def _centred(node: OnnxNode, i: int, axis: int) -> Tensor:
     """Input `i` less its zero point, as int32. A vector of zero points lies along `axis`."""
     o, rank = node.ops, len(node.shape(i))
+    zero = node.optional(i + 2)
+    if zero is not None and len(node.shape(i + 2)) == 1:
+        zero = o.along(zero, axis % rank, rank)
+    if i == 1 and isinstance(zero, np.ndarray | None):
+        full_rank = None if zero is None else zero.reshape([1] * (rank - zero.ndim) + list(zero.shape))
+        if weights := quantised_weights(node.inputs[i], None, full_rank, "int32"):
+            return weights
     steps = o.cast(node.inputs[i], "int32")
-    if not node.has(i + 2):
-        return steps
-    zero = o.cast(node.inputs[i + 2], "int32")
-    return o.Sub(steps, o.along(zero, axis % rank, rank) if len(node.shape(i + 2)) == 1 else zero)
+    return steps if zero is None else o.Sub(steps, o.cast(zero, "int32"))
 
 
 CONVERTERS: dict[str, Callable[[OnnxNode], Any]] = {

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import onnx
-from tvm import te, tirx
 from tvm.relax import op
 
 from compiler.artifact.signature import show_shape
@@ -150,10 +149,7 @@ def constant_of_shape(node: OnnxNode) -> Expr:
 
 
 def count_from(node: OnnxNode, start: Size, count: Size, step: int = 1) -> Expr:
-    def compute(first: Expr, length: Expr) -> Expr:
-        return te.compute((length,), lambda i: first + i * step)
-
-    return node.context.builder.emit_te(compute, *node.tvm_shape([start, count]))
+    return node.context.marker("neo.range", (start, step), [], [((count,), "int64")])[0]
 
 
 def _range_of_values(node: OnnxNode) -> Tensor:
@@ -188,17 +184,8 @@ def gather(node: OnnxNode) -> Expr:
         at = known.item() + (shape[axis] if known.item() < 0 else 0)
         picked = node.take_range(node.input(), axis, at, 1)
         return node.reshape(picked, [*shape[:axis], *known.shape, *shape[axis + 1 :]])
-
-    def compute(data: Expr, indices: Expr) -> Expr:
-        stop = axis + len(indices.shape)
-
-        def element(*at: Expr) -> Expr:
-            index = indices[at[axis:stop]].astype("int64")
-            return data[(*at[:axis], tirx.Select(index < 0, index + data.shape[axis], index), *at[stop:])]
-
-        return te.compute([*data.shape[:axis], *indices.shape, *data.shape[axis + 1 :]], element)
-
-    return node.context.builder.emit_te(compute, node.input(0), node.input(1))
+    result = (*shape[:axis], *node.shape(1), *shape[axis + 1 :]), node.dtype()
+    return node.context.marker("neo.gather", str(axis), node.inputs, [result])[0]
 
 
 def space_to_depth(node: OnnxNode) -> Expr:
@@ -219,15 +206,7 @@ def depth_to_space(node: OnnxNode) -> Expr:
 
 def gather_elements(node: OnnxNode) -> Expr:
     axis = node.axis(node.attribute("axis", 0))
-
-    def compute(data: Expr, indices: Expr) -> Expr:
-        def element(*at: Expr) -> Expr:
-            index = indices[at].astype("int64")
-            return data[(*at[:axis], tirx.Select(index < 0, index + data.shape[axis], index), *at[axis + 1 :])]
-
-        return te.compute(indices.shape, element)
-
-    return node.context.builder.emit_te(compute, node.input(0), node.input(1))
+    return node.context.marker("neo.gather_elements", str(axis), node.inputs, [(node.shape(1), node.dtype())])[0]
 
 
 def shape_of(node: OnnxNode) -> Tensor:

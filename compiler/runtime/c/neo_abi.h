@@ -4,7 +4,7 @@
 
 #include <stdint.h>
 
-#define NEO_ABI_VERSION 2
+#define NEO_ABI_VERSION 3
 #define NEO_MODEL_SYMBOL "neo_compiled_model"
 #define NEO_DIGEST_BYTES 32
 
@@ -70,6 +70,7 @@ typedef struct {
   const char* const* size_names;
   const char* const* call_layers; /* each call's source layers */
   const char* const* call_operators; /* and their kinds */
+  int32_t (*prepare)(neo_run*); /* runs once, at load */
   int32_t (*run)(neo_run*);
 } neo_model;
 

@@ -134,7 +134,8 @@ neo_session* neo_session_open(const char* library_path, const char* params_path,
     session->model = session->files.model;
     session->memory_limit = from_environment("NEO_MEMORY_LIMIT_MB", 1 << 30, DEFAULT_MEMORY_LIMIT_MB) << 20;
     neo_session_set_threads(session, 0, false);
-    if (!allocate_state(session) && !open_device(session, device, index)) return session;
+    if (!allocate_state(session) && !open_device(session, device, index) && !session->model->prepare(&session->run))
+      return session;
   }
   neo_session_close(session);
   return NULL;
