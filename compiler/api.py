@@ -10,10 +10,8 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from compiler.errors import CompileError, caught
-from compiler.isolation.access import Access
-from compiler.isolation.supervisor import Worker
 from compiler.jobs import storage
-from compiler.jobs.building import build_jobs
+from compiler.jobs.building import build_jobs, worker_for
 from compiler.jobs.replacement import replacement_notes
 from compiler.request import gates
 from compiler.request.defaults import DEFAULT_TIMEOUT
@@ -65,7 +63,8 @@ def _refusal(job: Job) -> CompileError | None:
 def _publish(job: Job, outcome: Outcome) -> Outcome:
     if outcome.result is None:
         return outcome
-    result, deadline = outcome.result, Deadline(job.limits.seconds, outcome.seconds)
+    result = outcome.result
+    deadline = Deadline(job.limits.seconds, outcome.seconds)
     try:
         notes = [*result.notes, *gates.enforce(job.gates, result), *replacement_notes(job, result, deadline)]
         with local(result.artifact).open("rb") as archive:
@@ -120,7 +119,5 @@ def run_job(job: Job, listener: Listener | None = None) -> CompileResult:
 
 def describe_model(job: Job) -> dict[str, Any]:
     deadline = Deadline(job.limits.seconds)
-    with private_folder() as folder:
-        job = storage.fetch_inputs(job, folder, deadline)
-        with Worker(folder, Access.of([job])) as worker:
-            return worker.call("jobs.in_worker.Compiler.describe", (job, worker.scratch.work), deadline)
+    with worker_for(job, deadline) as (fetched, worker):
+        return worker.call("jobs.in_worker.Compiler.describe", (fetched, worker.scratch.work), deadline)

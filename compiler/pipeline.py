@@ -56,6 +56,7 @@ def build(job: Job, model: Converted, work: Path, report: Report) -> CompileResu
     from compiler.packaging.metadata import describe_build, prove_rows
     from compiler.packaging.package import measure_sizes, package
     from compiler.passes import optimise, specialise
+    from compiler.verify.cases import stored_arrays
     from compiler.verify.stage import verify
 
     graph = model.take_graph(job.dump_ir)
@@ -82,7 +83,7 @@ def build(job: Job, model: Converted, work: Path, report: Report) -> CompileResu
 
     report("package")
     metadata["Verification"] = verdict.record
-    archive = package(built.folder, metadata, verdict.self_test, job.build_time)
+    archive = package(built.folder, metadata, stored_arrays(verdict.cases, job.keep_samples), job.build_time)
     sizes = measure_sizes(model.source.files, built, archive)
     notes = [*model.source.notes, *notes_on(job.options, model.framework, target), *device_notes, *verdict.notes]
     return CompileResult(archive, metadata, sizes, notes, verdict.latency_ms, verdict.latency_shapes)

@@ -8,6 +8,11 @@ VERSION = "0.1.0"
 PACKAGE_FOLDER = Path(__file__).resolve().parent
 
 
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return "sha256:" + hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def source_digest(folder: Path) -> str:
     """The SHA-256 of every file's name and content under `folder`, apart from Python's bytecode."""
     digest = hashlib.sha256()

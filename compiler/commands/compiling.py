@@ -9,25 +9,8 @@ from typing import Any
 
 import click
 
-from compiler.commands.options import (
-    PATH,
-    PLACE,
-    TYPED,
-    cache_option,
-    debug_option,
-    debugging,
-    framework_option,
-    json_option,
-    log_option,
-    memory_option,
-    options_option,
-    output_option,
-    print_json,
-    reports_failure,
-    shape_option,
-    timeout_option,
-    trust_option,
-)
+from compiler.commands import options as shared
+from compiler.commands.options import PATH, PLACE, TYPED, debugging, print_json, reports_failure
 from compiler.request.defaults import DEFAULT_MAX_ERROR, DOWNLOAD_DIR, PRECISIONS
 from compiler.request.quantities import read_amount, read_duration, read_size
 from compiler.system.stopping import STOP_SIGNALS
@@ -35,19 +18,19 @@ from compiler.system.stopping import STOP_SIGNALS
 
 @click.command("compile")
 @click.argument("model", type=PLACE, required=False)
-@output_option
+@shared.output_option
 @click.option("--cli-input-json", metavar="FILE", help="A CreateCompilationJob request, in place of MODEL.")
-@framework_option
-@shape_option
+@shared.framework_option
+@shared.shape_option
 @click.option("--target", default="host", show_default=True, metavar="NAME", help="See `neo-compile targets`.")
-@options_option
+@shared.options_option
 @click.option("--precision", type=click.Choice(PRECISIONS, case_sensitive=False), help="By default, the model's.")
 @click.option("--sample-inputs", type=PLACE, metavar="X.npz", help="Real inputs to verify on, one array per name.")
 @click.option("--keep-samples", is_flag=True, help="Store those samples in the artifact's self-test.")
 @click.option("--verify/--no-verify", default=True, help="Check the artifact against the model. [default: on]")
-@trust_option
-@timeout_option
-@memory_option
+@shared.trust_option
+@shared.timeout_option
+@shared.memory_option
 @click.option(
     "--max-error",
     type=read_amount,
@@ -57,9 +40,9 @@ from compiler.system.stopping import STOP_SIGNALS
 @click.option("--max-size", type=read_size, metavar="SIZE", help="Fail if the artifact is larger, such as 25MB.")
 @click.option("--max-latency", type=read_duration, metavar="MS", help="Fail if it runs here, and takes longer.")
 @click.option("--report", type=PLACE, metavar="FILE.html", help="Write a page on the job, with time per layer.")
-@cache_option
+@shared.cache_option
 @click.option("--dump-ir", type=PLACE, metavar="DIR", help="Write the model as it is after each stage.")
-@json_option
+@shared.json_option
 @reports_failure
 def compile_command(as_json: bool, cli_input_json: str | None, **options: Any) -> None:
     """Compile a model: a tar.gz, a zip, a file, a folder or an s3:// URI.
@@ -72,7 +55,8 @@ def compile_command(as_json: bool, cli_input_json: str | None, **options: Any) -
     from compiler.request.neo_request import Request
     from compiler.system import log
 
-    context, request = click.get_current_context(), None
+    context = click.get_current_context()
+    request = None
     if cli_input_json is not None:
         request = context.meta["request"] = Request(cli_input_json)
         typed = {key: value for key, value in options.items() if context.get_parameter_source(key) == TYPED}
@@ -92,15 +76,15 @@ def compile_command(as_json: bool, cli_input_json: str | None, **options: Any) -
 
 @click.command()
 @click.argument("jobs", type=PATH)
-@output_option
+@shared.output_option
 @click.option("--workers", type=click.IntRange(1, 256), metavar="N", help="How many models to compile at once.")
 @click.option("--scheduler", metavar="ADDRESS", help="Compile on this Dask cluster, such as tcp://host:8786.")
 @click.option("--junit", type=PLACE, metavar="FILE", help="Write the results as JUnit XML.")
-@trust_option
-@timeout_option
-@memory_option
-@cache_option
-@json_option
+@shared.trust_option
+@shared.timeout_option
+@shared.memory_option
+@shared.cache_option
+@shared.json_option
 @reports_failure
 def batch(jobs: Path, workers: int | None, scheduler: str | None, as_json: bool, **options: Any) -> None:
     """Compile many models for many targets, from a JSON or TOML file.
@@ -116,9 +100,11 @@ def batch(jobs: Path, workers: int | None, scheduler: str | None, as_json: bool,
     from compiler.system import log
     from compiler.system.locations import locate
 
-    folder, junit = locate(options.pop("output_dir") or "."), options.pop("junit")
+    folder = locate(options.pop("output_dir") or ".")
+    junit = options.pop("junit")
     items = read_jobs(jobs, folder, options)
-    if junit := junit and locate(junit):
+    if junit:
+        junit = locate(junit)
         output.check_junit(junit, jobs, items)
     log.say(f"Compiling {len(items)} {'job' if len(items) == 1 else 'jobs'} from {jobs}", event="started")
     outcomes = run_batch(items, workers, scheduler, output.Progress(len(items), debugging()))
@@ -135,12 +121,12 @@ def batch(jobs: Path, workers: int | None, scheduler: str | None, as_json: bool,
 @click.command()
 @click.option("--dir", "folder", type=PATH, default=DOWNLOAD_DIR, show_default=True, help="The shared folder.")
 @click.option("--watch", is_flag=True, help="After a job, wait for the next.")
-@trust_option
-@timeout_option
-@memory_option
-@cache_option
-@log_option
-@debug_option
+@shared.trust_option
+@shared.timeout_option
+@shared.memory_option
+@shared.cache_option
+@shared.log_option
+@shared.debug_option
 def sidecar(folder: Path, watch: bool, debug: bool, **options: Any) -> None:
     """Compile the archive in a shared folder, when told to.
 

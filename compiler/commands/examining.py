@@ -8,28 +8,18 @@ from typing import Any
 
 import click
 
-from compiler.commands.options import (
-    PATH,
-    PLACE,
-    framework_option,
-    json_option,
-    options_option,
-    print_json,
-    reports_failure,
-    shape_option,
-    threads_option,
-    trust_option,
-)
+from compiler.commands import options as shared
+from compiler.commands.options import PATH, PLACE, print_json, reports_failure
 from compiler.request.quantities import read_duration
 
 
 @click.command()
 @click.argument("path", type=PLACE, metavar="MODEL_OR_ARTIFACT")
-@framework_option
-@shape_option
-@options_option
-@trust_option
-@json_option
+@shared.framework_option
+@shared.shape_option
+@shared.options_option
+@shared.trust_option
+@shared.json_option
 @reports_failure
 def inspect(path: str, as_json: bool, **options: Any) -> None:
     """Show inputs, outputs, and a config to paste."""
@@ -49,7 +39,7 @@ def inspect(path: str, as_json: bool, **options: Any) -> None:
 @click.argument("artifact", type=PATH)
 @click.option("--inputs", type=PATH, required=True, metavar="X.npz", help="One array per input name.")
 @click.option("--output", type=PATH, required=True, metavar="Y.npz", help="Gets one array per output name.")
-@threads_option
+@shared.threads_option
 @reports_failure
 def run(artifact: Path, inputs: Path, output: Path, threads: int | None) -> None:
     """Run an artifact once."""
@@ -66,7 +56,7 @@ def run(artifact: Path, inputs: Path, output: Path, threads: int | None) -> None
 @click.command()
 @click.argument("artifact", type=PATH)
 @click.option("--inputs", type=PATH, metavar="X.npz", help="By default, those of the artifact's self-test.")
-@threads_option
+@shared.threads_option
 @click.option(
     "--seconds",
     type=read_duration,
@@ -77,9 +67,9 @@ def run(artifact: Path, inputs: Path, output: Path, threads: int | None) -> None
 )
 @click.option("--profile", is_flag=True, help="Also list each kernel's layers, time, share and GFLOP/s.")
 @click.option("--against", "model", type=PLACE, metavar="MODEL", help="Also time this model in its own framework.")
-@framework_option
-@trust_option
-@json_option
+@shared.framework_option
+@shared.trust_option
+@shared.json_option
 @reports_failure
 def bench(as_json: bool, **options: Any) -> None:
     """Measure an artifact's latency on this machine."""
@@ -90,7 +80,7 @@ def bench(as_json: bool, **options: Any) -> None:
 
 
 @click.command()
-@json_option
+@shared.json_option
 @reports_failure
 def targets(as_json: bool) -> None:
     """List the devices that --target takes."""

@@ -6,11 +6,13 @@ is opened does the writing, from installed files alone. The worker only names an
 
 from __future__ import annotations
 
+import io
 import os
 import py_compile
 import tempfile
 import threading
 import traceback
+import zipfile
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib.machinery import SourceFileLoader
@@ -41,7 +43,8 @@ def _serve(worker: Connection, installed: Sequence[Path], scratch: Path) -> None
     os.environ["TMPDIR"] = tempfile.tempdir = str(scratch.parent)  # the worker can change what is in its own folder
     while True:
         request = worker.recv_bytes(_MAX_REQUEST_BYTES)
-        kind, name, packed = request[:1], os.fsdecode(request[1:]), b""
+        kind, name = request[:1], os.fsdecode(request[1:])
+        packed = b""
         try:
             if kind == _LINKER:
                 packed = _packed_linker_cache(name)
@@ -56,15 +59,26 @@ def _serve(worker: Connection, installed: Sequence[Path], scratch: Path) -> None
 class _Broker:
     """The worker's end. If the broker has gone, the job is only slower."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, root: Path) -> None:
         self._connection = connection
+        self._root = root
         self._lock = threading.RLock()
 
-    def linker_cache(self, triple: str) -> bytes:
-        with self._lock, suppress(OSError, EOFError):
+    def _packed_cache(self, triple: str) -> bytes:
+        with suppress(OSError, EOFError):
             self._connection.send_bytes(_LINKER + triple.encode())
             return self._connection.recv_bytes()
         return b""
+
+    def linker_cache(self, triple: str) -> Path:
+        """Returns the worker's own copy of the linker's cache for this triple."""
+        folder = self._root / triple
+        with self._lock:
+            packed = b"" if folder.exists() else self._packed_cache(triple)
+            if packed:
+                zipfile.ZipFile(io.BytesIO(packed)).extractall(folder)
+            folder.mkdir(parents=True, exist_ok=True)
+        return folder
 
     def write_bytecode(self, source: str) -> None:
         with self._lock, suppress(OSError):
@@ -81,7 +95,7 @@ def start_broker(installed: Sequence[Path], scratch: Scratch) -> None:
         finally:
             os._exit(0)
     far.close()
-    broker = _Broker(near)
-    zig.use_private_cache(scratch.temporary / "linker", broker.linker_cache)
+    broker = _Broker(near, scratch.temporary / "linker")
+    zig.cache_folder = broker.linker_cache
     # Some installers write no bytecode, and every job would then spend many seconds compiling its framework.
     SourceFileLoader.set_data = lambda loader, *_, **__: broker.write_bytecode(loader.path)  # type: ignore[method-assign]

@@ -1,4 +1,4 @@
-"""The process between the supervisor and the worker. Whichever of the two dies, it ends all that the worker started.
+"""The keeper is a subreaper: the worker's parent, which kills all that the worker started once it or its caller dies.
 
 It adopts orphans, so no process escapes by leaving its session, and it runs no library's code, so it always answers.
 """
@@ -32,7 +32,7 @@ def _end_descendants() -> None:
 def _keep(worker: int, folder: str) -> None:
     """A closed stdin says that the supervisor is done or dead. SIGTERM says that it still needs the folder."""
     hang_up = select.poll()
-    hang_up.register(0, 0)
+    hang_up.register(0, select.POLLHUP)
     status = -int(signal.SIGTERM)
     while not hang_up.poll(_POLL_MILLISECONDS) and signal.SIGTERM not in signal.sigpending():
         ended, code = os.waitpid(-1, os.WNOHANG)
@@ -51,7 +51,8 @@ def fork_worker(folder: str) -> None:
     """Returns only in the new process. This one becomes its keeper."""
     signal.pthread_sigmask(signal.SIG_SETMASK, [signal.SIGTERM])
     prctl(_PR_SET_CHILD_SUBREAPER, 1)
-    if worker := os.fork():
+    worker = os.fork()
+    if worker:
         _keep(worker, folder)
         os._exit(0)
     prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)

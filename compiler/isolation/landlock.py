@@ -53,9 +53,12 @@ class Rule:
     rights: Rights
 
 
+def as_longs(*arguments: int | bytes | None) -> list[object]:
+    return [ctypes.c_long(value) if isinstance(value, int) else value for value in arguments]
+
+
 def _call(number: int, *arguments: int | bytes | None) -> int:
-    words = [ctypes.c_long(value) if isinstance(value, int) else value for value in (number, *arguments)]
-    result = int(_libc.syscall(*words))
+    result = int(_libc.syscall(*as_longs(number, *arguments)))
     if result < 0:
         code = ctypes.get_errno()
         raise OSError(code, f"Landlock: {os.strerror(code)}")

@@ -7,6 +7,7 @@ import errno
 import os
 import re
 import struct
+import sys
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
@@ -20,10 +21,13 @@ _KEPT = re.compile(
 _SECRET = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL|AUTH")
 
 _PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS = 22, 38
+_SECCOMP_MODE_FILTER = 2
 # By machine: its audit number, and the numbers of socket and connect.
 _CALLS = {"x86_64": (0xC000003E, 41, 42), "aarch64": (0xC00000B7, 198, 203)}
 _IO_URING_SETUP = 425
-_X32_CALLS, _AF_UNIX = 0x40000000, 1
+_X32_CALLS = 0x40000000
+_AF_UNIX = 1
+_CAPABILITIES_VERSION = 0x20080522
 _FILE_CAPABILITIES = 0b11111  # CAP_CHOWN to CAP_FSETID, which let root open any user's files
 
 # Classic BPF: its operations, the offsets of what seccomp gives it, and its two answers.
@@ -47,12 +51,9 @@ def without_credentials(environment: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in environment.items() if _KEPT.fullmatch(name) and not _SECRET.search(name)}
 
 
-def _words(*arguments: int | bytes | None) -> list[object]:
-    return [ctypes.c_long(value) if isinstance(value, int) else value for value in arguments]
-
-
 def prctl(option: int, value: int, data: bytes | None = None) -> bool:
-    return _libc.prctl(*_words(option, value, data, 0, 0)) == 0
+    """Returns whether the call succeeded. Only Linux has it."""
+    return sys.platform == "linux" and _libc.prctl(*landlock.as_longs(option, value, data, 0, 0)) == 0
 
 
 def _assemble(program: list[_Step | str]) -> bytes:
@@ -73,7 +74,8 @@ def _assemble(program: list[_Step | str]) -> bytes:
 
 def _deny_network(local_sockets: bool, other_architectures: bool) -> bool:
     """A seccomp filter, which unlike a network namespace is also allowed inside a container."""
-    if (machine := os.uname().machine) not in _CALLS:
+    machine = os.uname().machine
+    if machine not in _CALLS:
         return False
     audit, socket, connect = _CALLS[machine]
     code = _assemble(
@@ -94,12 +96,14 @@ def _deny_network(local_sockets: bool, other_architectures: bool) -> bool:
         ]
     )
     program = ctypes.create_string_buffer(code)
-    return prctl(_PR_SET_SECCOMP, 2, struct.pack("HP", len(code) // _STEP_FORMAT.size, ctypes.addressof(program)))
+    header = struct.pack("HP", len(code) // _STEP_FORMAT.size, ctypes.addressof(program))
+    return prctl(_PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, header)
 
 
 def _drop_capabilities() -> None:
     """With the others, root could step round the filter and Landlock."""
-    header, sets = struct.pack("Ii", 0x20080522, 0), (ctypes.c_uint32 * 6)()
+    header = struct.pack("Ii", _CAPABILITIES_VERSION, 0)
+    sets = (ctypes.c_uint32 * 6)()
     if _libc.capget(header, sets) == 0:
         _libc.capset(header, (ctypes.c_uint32 * 6)(*(bits & _FILE_CAPABILITIES for bits in sets[:3])))
 

@@ -1,4 +1,4 @@
-"""The process that opens models. It takes pickled calls on stdin, and answers in lines of JSON."""
+"""The process that `child.py` starts. It takes pickled calls on stdin, and answers in lines of JSON."""
 
 from __future__ import annotations
 
@@ -14,15 +14,15 @@ from contextlib import suppress
 from dataclasses import is_dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from compiler.errors import as_compile_error
-from compiler.isolation.access import Access, file_rules
-from compiler.isolation.cache_broker import start_broker
-from compiler.isolation.installation import installed_paths
 from compiler.isolation.keeper import fork_worker
 from compiler.isolation.sandbox import confine
 from compiler.system.scratch import Scratch
+
+if TYPE_CHECKING:
+    from compiler.isolation.access import Access
 
 
 @cache
@@ -36,30 +36,31 @@ def _as_json(value: object) -> object:
     return vars(value) if is_dataclass(value) else str(value)
 
 
-def _make_home(folder: Path) -> None:
-    """Libraries keep settings and caches in the user's home, which is about to be out of reach."""
-    for name in ("HOME", "XDG_CACHE_HOME", "KERAS_HOME"):
-        os.environ[name] = str(folder)
-    os.environ.pop("POCL_CACHE_DIR", None)
-    os.environ["USER"] = "neo-compile"  # or they would look it up in /etc/passwd
-    os.chdir(folder)
-
-
 def _enter_sandbox(access: Access, scratch: Scratch) -> list[str]:
+    """Confines this process, and returns words for what the kernel would not deny it."""
+    from compiler.isolation.access import file_rules
+    from compiler.isolation.cache_broker import start_broker
+    from compiler.isolation.installation import installed_paths
+
+    gc.set_threshold(200_000)  # by default, collections take a good part of the time of importing a framework
     installed = installed_paths()
     rules = list(file_rules(access, scratch, installed))
     start_broker(installed, scratch)
-    _make_home(scratch.temporary)
+    for name in ("HOME", "XDG_CACHE_HOME", "KERAS_HOME"):  # libraries write there, and the user's is out of reach
+        os.environ[name] = str(scratch.temporary)
+    os.environ.pop("POCL_CACHE_DIR", None)
+    os.environ["USER"] = "neo-compile"  # or libraries would look it up in /etc/passwd
+    os.chdir(scratch.temporary)
     return confine(rules, access.gpu, access.wine)
 
 
 def main(folder: str) -> None:
     fork_worker(folder)
-    requests, events = open(os.dup(0), "rb"), open(os.dup(1), "w", buffering=1)  # noqa: SIM115
+    requests = os.fdopen(os.dup(0), "rb")
+    events = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # whatever a library prints goes to the log
     faulthandler.enable()
-    gc.set_threshold(200_000)  # by default, collections take a good part of the time of importing a framework
 
     def send(**event: Any) -> None:
         print(json.dumps(event, default=_as_json), file=events)
@@ -67,8 +68,10 @@ def main(folder: str) -> None:
     def report(stage: str, done: int = 0, total: int = 0) -> None:
         send(stage=stage, done=done, total=total)
 
-    with suppress(EOFError, BrokenPipeError):  # the supervisor has gone
-        send(unconfined=_enter_sandbox(pickle.load(requests), Scratch(Path(folder))))
+    with suppress(EOFError, BrokenPipeError):  # the caller has gone
+        access = pickle.load(requests)
+        if access:
+            send(unconfined=_enter_sandbox(access, Scratch(Path(folder))))
         while True:
             request = pickle.load(requests)
             try:

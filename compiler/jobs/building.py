@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 import shutil
-from collections.abc import Generator, Sequence
-from contextlib import suppress
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from compiler.jobs.cache import Cache
 from compiler.jobs.cache_key import Sources
 from compiler.request.job import ARCHIVE_NAME, CompileResult, Job, Listener, Outcome
 from compiler.system.log import say
+from compiler.system.scratch import private_folder
 from compiler.system.stopping import Deadline
 
 _SHARED_STAGES = ("unpack", "load", "import")
@@ -34,14 +35,16 @@ def _copy_dumps(dumps: Path, destination: Path) -> None:
 
 class _Builder:
     def __init__(self, worker: Worker, listener: Listener | None) -> None:
-        self.worker, self.listener = worker, listener
+        self.worker = worker
+        self.listener = listener
         self.sources: Sources | None = None
         self.unusable: CompileError | None = None  # why the model did not load, which no target will change
 
     def outcome(self, job: Job, work: Path, deadline: Deadline, last: bool) -> Outcome:
         try:
             work.mkdir(parents=True)
-            result, benchmark = self._result(job, work, deadline, last), None
+            result = self._result(job, work, deadline, last)
+            benchmark = None
             if (job.report or job.gates.latency_ms) and result.metadata["Verification"]["Mode"] == "native":
                 benchmark = self.worker.call("measure.timing.Timer.measure", (job, result.artifact), deadline)
                 shapes = list(benchmark["InputShapes"].values())
@@ -58,9 +61,11 @@ class _Builder:
         return None
 
     def _result(self, job: Job, work: Path, deadline: Deadline, last: bool) -> CompileResult:
-        archive, cache = work / ARCHIVE_NAME, Cache()
+        archive = work / ARCHIVE_NAME
+        cache = Cache()
         key = self._key(job, cache, deadline)
-        if key and not job.dump_ir and (record := cache.read(key, archive)):
+        record = cache.read(key, archive) if key and not job.dump_ir else None
+        if record:
             return CompileResult(archive, **record, cached=True)
         result = self._compile(job, work, deadline, last)
         try:
@@ -96,6 +101,15 @@ def _clear(work: Path) -> None:
         if path.is_dir() and path.name != "model":
             shutil.rmtree(path, ignore_errors=True)
     (work / ARCHIVE_NAME).unlink(missing_ok=True)
+
+
+@contextmanager
+def worker_for(job: Job, deadline: Deadline) -> Iterator[tuple[Job, Worker]]:
+    """Fetches a job's inputs, and gives the job on those files with a worker that may read them."""
+    with private_folder() as folder:
+        fetched = storage.fetch_inputs(job, folder, deadline)
+        with Worker(folder, Access.of([fetched])) as worker:
+            yield fetched, worker
 
 
 def build_jobs(

@@ -17,15 +17,10 @@ from compiler.system.locations import local
 from compiler.system.stopping import Deadline
 from compiler.targets import Target, emulators, host_cpu, runs_here
 from compiler.unpack.source_files import source_files
-from compiler.version import code_digest
+from compiler.version import code_digest, file_digest
 
 _BY_CONTENT = ("model", "sample_inputs")
 _NOT_IN_ARTIFACT = ("output_dir", "dump_ir", "limits", "gates", "report", "cache", "kms_key", "shared_folder")
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _installed() -> Iterator[str]:
@@ -60,7 +55,7 @@ class Sources:
         for path in files:
             deadline.check("reading the model")
             role = {self._model: "/model", self._samples: "/samples"}.get(path) or str(path.relative_to(root))
-            self._content.append((role, _digest(path)))
+            self._content.append((role, file_digest(path)))
 
     def _look(self) -> list[tuple[Path, int, int, int]]:
         files = [*(source_files(self._model) or [self._model]), *filter(None, [self._samples])]

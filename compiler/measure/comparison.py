@@ -4,23 +4,19 @@ from __future__ import annotations
 
 import time
 from collections.abc import Mapping
-from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from compiler.artifact.samples import Inputs
-from compiler.isolation.access import Access
-from compiler.isolation.supervisor import Worker
-from compiler.jobs.storage import fetch_inputs
+from compiler.jobs.building import worker_for
 from compiler.measure.timing import figures, input_specs
 from compiler.request.input_config import config_for
 from compiler.request.job import Job
 from compiler.runtime import Model
 from compiler.runtime.neo_runtime import as_type
 from compiler.system import log
-from compiler.system.scratch import private_folder
 from compiler.system.stopping import Deadline
 from compiler.system.timing import run_times
 
@@ -36,11 +32,9 @@ def compare(
     inputs = {spec.name: as_type(spec.name, inputs[spec.name], np.dtype(spec.dtype)) for spec in specs}
     options = model.metadata["Compilation"]["CompilerOptions"]
     job = Job.create(input_shape=config_for(specs), compiler_options=options, **source)
-    deadline, ours, theirs = Deadline(job.limits.seconds + 2 * seconds), [], []
-    with ExitStack() as stack:
-        folder = stack.enter_context(private_folder())
-        job = fetch_inputs(job, folder, deadline)
-        worker = stack.enter_context(Worker(folder, Access.of([job])))
+    deadline = Deadline(job.limits.seconds + 2 * seconds)
+    ours, theirs = [], []
+    with worker_for(job, deadline) as (job, worker):
         arguments = (job, worker.scratch.work, inputs, model.run(inputs), model.threads)
         rival = worker.call("measure.rival.Rival.open", arguments, deadline)
         if rival["Threads"] != model.threads:

@@ -15,14 +15,17 @@ def layer_name(proto: onnx.NodeProto) -> str:
     return proto.name or next((name for name in proto.output if name), proto.op_type)
 
 
+def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+
+
 def names_used(node: onnx.NodeProto) -> Iterator[str]:
-    """Its inputs, and whatever its subgraphs mention."""
+    """Yields a node's inputs, and every name that its subgraphs use."""
     yield from filter(None, node.input)
-    for attribute in node.attribute:
-        if attribute.HasField("g"):
-            yield from (output.name for output in attribute.g.output)
-            for inner in attribute.g.node:
-                yield from names_used(inner)
+    for graph in subgraphs(node):
+        yield from (output.name for output in graph.output)
+        for inner in graph.node:
+            yield from names_used(inner)
 
 
 def live_nodes(graph: onnx.GraphProto) -> list[onnx.NodeProto]:

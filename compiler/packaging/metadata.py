@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 from datetime import UTC, datetime
 from pathlib import Path
@@ -15,14 +14,9 @@ from compiler.ir.graph import Graph
 from compiler.request.job import Job
 from compiler.runtime.neo_runtime import CODE_FILE, FORMAT_VERSION, METADATA_FILE, WEIGHTS_FILE, loaded_digest
 from compiler.targets import Device, Target
-from compiler.version import VERSION
+from compiler.version import VERSION, file_digest
 
 _DEVICE_TYPES = {Device.CPU: "cpu", Device.CUDA: "gpu", Device.OPENCL: "opencl"}
-
-
-def _file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return "sha256:" + hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def runtime_metadata(graph: Graph, target: Target, device: Device) -> RuntimeMetadata:
@@ -59,8 +53,8 @@ def describe_build(job: Job, model: Converted, build: Build, rows: Rows) -> Meta
             "Precision": job.precision or "model",
         },
         "Digests": {
-            "Source": [_file_digest(path) for path in model.source.files],
-            **{name: _file_digest(build.folder / name) for name in (CODE_FILE, WEIGHTS_FILE, runtime)},
+            "Source": [file_digest(path) for path in model.source.files],
+            **{name: file_digest(build.folder / name) for name in (CODE_FILE, WEIGHTS_FILE, runtime)},
             "LoadedRuntime": loaded_digest((build.folder / runtime).read_bytes()),
         },
         "Verification": {"Mode": "skipped", "Reference": None, "Error": None, "Tolerance": None, "Samples": 0},

@@ -7,7 +7,6 @@ import io
 import os
 import subprocess
 import tempfile
-import threading
 import zipfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -28,32 +27,6 @@ _TRIVIAL_PROGRAM = "int main(void) { return 0; }\n"
 _CACHE_PARTS = ("h", "b", "o")  # manifests first, since zig writes one only when what it describes is whole
 
 
-class _PrivateCache:
-    """A confined process's own copy of the linker's cache. `fetch` gives a triple's `packed_cache`."""
-
-    def __init__(self, root: Path, fetch: Callable[[str], bytes]) -> None:
-        self._root = root
-        self._fetch = fetch
-        self._lock = threading.Lock()
-
-    def folder(self, triple: str) -> Path:
-        folder = self._root / triple
-        with self._lock:
-            if not folder.exists() and (packed := self._fetch(triple)):
-                with zipfile.ZipFile(io.BytesIO(packed)) as bundle:
-                    bundle.extractall(folder)
-            folder.mkdir(parents=True, exist_ok=True)
-        return folder
-
-
-_private_cache: _PrivateCache | None = None
-
-
-def use_private_cache(root: Path, fetch: Callable[[str], bytes]) -> None:
-    global _private_cache
-    _private_cache = _PrivateCache(root, fetch)
-
-
 def _shared_cache(triple: str) -> Path | None:
     """Zig builds its C library stubs once per target, which takes up to a minute, so keep them if we can."""
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
@@ -71,30 +44,27 @@ def _shared_cache(triple: str) -> Path | None:
     return None
 
 
+cache_folder: Callable[[str], Path | None] = _shared_cache  # by triple; a confined process substitutes its own
+
+
 def _run_zig(cpu: Cpu, arguments: Sequence[str | Path], beside: Path, one_off: bool, **settings: str) -> None:
     """`one_off` keeps objects that will not recur out of the cache."""
     triple = cpu.architecture.zig_triple
     with tempfile.TemporaryDirectory(dir=beside) as private:
-        kept = str(_private_cache.folder(triple) if _private_cache else _shared_cache(triple) or private)
+        kept = str(cache_folder(triple) or private)
         settings |= {"ZIG_GLOBAL_CACHE_DIR": kept, "ZIG_LOCAL_CACHE_DIR": private if one_off else kept}
         done = subprocess.run([_ZIG, *arguments], env=os.environ | settings, capture_output=True, text=True)
     if done.returncode:
-        error = CompileError(f"The linker failed for {cpu.architecture.zig_triple}: {done.stderr.strip()[-500:]}")
+        error = CompileError(f"The linker failed for {triple}: {done.stderr.strip()[-500:]}")
         error.details = done.stderr
         raise error
 
 
 def run_cc(cpu: Cpu, arguments: Sequence[str | Path], output: Path, one_off: bool = False, **settings: str) -> None:
     """Builds for the architecture's baseline CPU."""
-    flags = [
-        "-target",
-        cpu.architecture.zig_triple,
-        f"-mcpu={cpu.architecture.zig_cpu}",
-        "-std=gnu11",
-        "-s",
-        f"-I{RUNTIME_SOURCES}",
-    ]
-    _run_zig(cpu, ["cc", *flags, *arguments, "-o", output], output.parent, one_off, **settings)
+    baseline = ["-target", cpu.architecture.zig_triple, f"-mcpu={cpu.architecture.zig_cpu}"]
+    command: list[str | Path] = ["cc", *baseline, "-std=gnu11", "-s", f"-I{RUNTIME_SOURCES}", *arguments, "-o", output]
+    _run_zig(cpu, command, output.parent, one_off, **settings)
 
 
 def _write_android_libc(cpu: Cpu, folder: Path) -> Path:
@@ -104,15 +74,11 @@ def _write_android_libc(cpu: Cpu, folder: Path) -> Path:
         run_cc(cpu, ["-c", "-O1", "-w", "-ffreestanding", f"-DNEO_{name}", RUNTIME_SOURCES / "android/stubs.c"], stub)
         if name.startswith("lib"):
             _run_zig(cpu, ["ld.lld", "-shared", f"-soname={name}.so", stub, "-o", folder / f"{name}.so"], folder, True)
-    headers, family = (
-        _ZIG.parent / "lib/libc/include",
-        _KERNEL_HEADERS.get(cpu.architecture.name, cpu.architecture.name),
-    )
+    headers = _ZIG.parent / "lib/libc/include"
+    family = _KERNEL_HEADERS.get(cpu.architecture.name, cpu.architecture.name)
     places = {"include_dir": headers / f"{family}-linux-any", "sys_include_dir": headers / "any-linux-any"}
-    places |= {
-        "crt_dir": folder,
-        **dict.fromkeys(("cc_dir", "gcc_dir", "msvc_lib_dir", "kernel32_lib_dir", "darwin_sdk_dir"), folder),
-    }
+    for key in ("crt_dir", "cc_dir", "gcc_dir", "msvc_lib_dir", "kernel32_lib_dir", "darwin_sdk_dir"):
+        places[key] = folder
     (folder / "libc.txt").write_text("".join(f"{key}={place}\n" for key, place in places.items()))
     return folder / "libc.txt"
 

@@ -31,6 +31,7 @@ _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, ValueError)
 _MAX_PADDING = 64 << 20
 _MAX_LINK_HOPS = 8
+_FIRST_ENTRIES = 10
 
 
 @dataclass(frozen=True)
@@ -149,10 +150,10 @@ def extract(archive: Path, folder: Path) -> list[Path]:
     return [folder / path for path in sorted(extraction.files) if not _is_hidden(path)]
 
 
-def first_entry_names(archive: Path, count: int = 10) -> Iterator[str]:
+def first_entry_names(archive: Path) -> Iterator[str]:
     """Nothing, where it is not a tar archive."""
     with suppress(InputError, *_DAMAGE):
-        yield from (entry.name for entry in islice(_tar_entries(archive, _head(archive)), count))
+        yield from (entry.name for entry in islice(_tar_entries(archive, _head(archive)), _FIRST_ENTRIES))
 
 
 def files_in(folder: Path) -> list[Path]:

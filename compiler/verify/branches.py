@@ -17,9 +17,9 @@ from onnx import TensorProto, helper, numpy_helper
 from compiler.artifact.samples import Inputs
 from compiler.ir import ops
 from compiler.ir.graph import Graph
-from compiler.onnx_tools.graphs import layer_name
+from compiler.onnx_tools.graphs import layer_name, subgraphs
 from compiler.system.blame import raise_if_ours
-from compiler.verify.noise import inlined, open_graph, subgraphs
+from compiler.verify.noise import inlined, open_graph
 
 _ARMS = ("then_branch", "else_branch")
 

@@ -17,20 +17,21 @@ from compiler.loaders.source import SourceModel
 from compiler.lowering.program import Fail, walk
 from compiler.runtime import ModelError
 from compiler.verify.cases import Case
-from compiler.verify.compare import HALF_TOLERANCE, TOLERANCE, Agreement
 from compiler.verify.expected import Expected, expected_outputs
-from compiler.verify.judge import Judge
+from compiler.verify.judge import HALF_TOLERANCE, TOLERANCE, Agreement, Judge
 from compiler.verify.near_ties import NearTies, has_steps
 from compiler.verify.runners import Run, Runner, choose_runner, runner_for_hard_cases
 
 
-@dataclass(frozen=True)
-class Checked:
+@dataclass
+class Verdict:
     record: Verification
-    cases: list[Case]  # for the self-test, with the ordinary ones first
-    notes: list[str]
-    hard: list[Case]  # every hard case that was compared
-    quick_run: Run | None  # of the artifact or its host twin; None where only an emulator has run it
+    cases: list[Case] = field(default_factory=list)  # for the self-test, with the ordinary ones first
+    notes: list[str] = field(default_factory=list)
+    hard: list[Case] = field(default_factory=list)  # every hard case that was compared
+    quick_run: Run | None = None  # runs the artifact or its host twin; None where only an emulator has run it
+    latency_ms: float | None = None
+    latency_shapes: list[list[int]] = field(default_factory=list)
 
 
 @dataclass
@@ -98,7 +99,7 @@ def _may_round_otherwise(source: SourceModel, case: Case) -> bool:
     return has_steps(source.graph) or any(np.abs(output).max(initial=0) < TOLERANCE for output in floats)
 
 
-def check(source: SourceModel, build: Build, samples: Sequence[Inputs], work: Path, progress: Progress) -> Checked:
+def check(source: SourceModel, build: Build, samples: Sequence[Inputs], work: Path, progress: Progress) -> Verdict:
     ties = NearTies(source.graph, source.folder)
     tolerance = _tolerance(build.graph)
     expected = expected_outputs(source, build, samples, ties, half=tolerance == HALF_TOLERANCE)
@@ -120,7 +121,7 @@ def check(source: SourceModel, build: Build, samples: Sequence[Inputs], work: Pa
     # Hard cases are sensitive to rounding, so the self-test gets them only where it will round as they were run.
     same_bits = hard_runner.mode != "host-twin" and build.target.gpu is None
     failing = dict.fromkeys(statement.message for statement in walk(build.program.body) if isinstance(statement, Fail))
-    return Checked(
+    return Verdict(
         record=_record(runner.mode, tolerance, expected, ordinary, hard),
         cases=[*ordinary.cases, *(hard.cases if same_bits else ())],
         notes=[*runner.notes, *(f"A run will fail in {message}." for message in failing)],

@@ -18,14 +18,10 @@ from compiler.toolchain.zig import run_cc
 
 class Emulator:
     def __init__(self, cpu: Cpu, artifact: Path, output_types: Sequence[str], work: Path) -> None:
-        self.output_types, self.artifact, windows = output_types, artifact, cpu.architecture.system == "Windows"
-        program = work / ("replay.exe" if windows else "replay")
-        flags: list[str | Path] = [
-            "-O1",
-            Path(__file__).with_name("replay.c"),
-            artifact / cpu.architecture.runtime_name,
-        ]
-        run_cc(cpu, flags, program)
+        self.output_types = output_types
+        self.artifact = artifact
+        program = work / ("replay.exe" if cpu.architecture.system == "Windows" else "replay")
+        run_cc(cpu, ["-O1", Path(__file__).with_name("replay.c"), artifact / cpu.architecture.runtime_name], program)
         self.command = [*(emulator_command(cpu) or ()), str(program), "."]
 
     def run(self, inputs: Inputs) -> list[np.ndarray]:

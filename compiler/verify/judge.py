@@ -1,4 +1,4 @@
-"""Decides whether a mismatch is a fault, or one that rounding alone explains."""
+"""Compares an artifact's outputs with the reference's, and decides whether rounding alone explains a mismatch."""
 
 from __future__ import annotations
 
@@ -8,15 +8,24 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from compiler.artifact.signature import show_shape
 from compiler.errors import VerificationError
 from compiler.runtime.neo_runtime import element_errors
 from compiler.verify.cases import Case
-from compiler.verify.compare import HALF_TOLERANCE, Agreement, compare
 from compiler.verify.near_ties import PAIRS, NearTies
 
+TOLERANCE = 1e-3
+HALF_TOLERANCE = 1e-2  # float16 keeps three digits, and libraries round to it at different points
 # Noise upsets other elements than our rounding does, so a hard case compares how many, within this margin.
 _MARGIN = 4
 _MORE_PAIRS = 16  # before failing a job: among thousands of near-ties, the first few runs leave some untipped
+
+
+@dataclass(frozen=True)
+class Agreement:
+    error: float
+    excused: int  # elements that agree only within their extra tolerance, `Case.slack`
+    differences: list[float]  # the largest in each output
 
 
 @dataclass(frozen=True)
@@ -33,7 +42,34 @@ class Judge:
         return self._hard(case, outputs) if case.hardness else self._ordinary(case, outputs)
 
     def _compare(self, case: Case, outputs: list[np.ndarray]) -> Agreement:
-        return compare(self.names, outputs, case, self.tolerance, self.reference)
+        worst = 0.0
+        excused = 0
+        differences = []
+        for i, (name, actual, expected) in enumerate(zip(self.names, outputs, case.outputs, strict=True)):
+            if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
+                raise VerificationError(
+                    f"Output {name!r} is {actual.dtype} {show_shape(actual.shape)}, but {self.reference} gives "
+                    f"{expected.dtype} {show_shape(expected.shape)}, on {case}."
+                )
+            errors = element_errors(actual, expected)
+            if case.slack and case.slack[i].shape == expected.shape:
+                over = errors > self.tolerance
+                errors = np.where(over, element_errors(actual, expected, case.slack[i]), errors)
+                excused += int(over.sum())
+            wrong = int((errors > self.tolerance).sum())
+            if wrong:
+                at = np.unravel_index(np.argmax(errors), errors.shape)
+                size = f"an error of {errors[at]:.2g}, over the tolerance of {self.tolerance:g}"
+                size = size if np.isfinite(errors[at]) else "an unbounded error"
+                raise VerificationError(
+                    f"Output {name!r} differs from {self.reference} with {size}: "
+                    f"element {show_shape(list(map(int, at)))} is {actual[at]:.6g}, not {expected[at]:.6g}. "
+                    f"{wrong} of {errors.size} elements are wrong, on {case}. No artifact was written."
+                )
+            worst = max(worst, float(errors.max(initial=0)))
+            with np.errstate(invalid="ignore"):
+                differences.append(float(np.nan_to_num(np.abs(actual.astype(np.float64) - expected)).max(initial=0)))
+        return Agreement(worst, excused, differences)
 
     def _size_is_a_tie(self, case: Case, outputs: list[np.ndarray]) -> bool:
         """As when a score lies on a detector's threshold."""

@@ -8,6 +8,7 @@ no part in this, so a faulty kernel cannot earn slack.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -45,10 +46,10 @@ def _slack(trials: Sequence[np.ndarray], exact: np.ndarray) -> np.ndarray:
     return np.where(jumped, moved.max(initial=0), moved)
 
 
+@dataclass
 class NearTies:
-    def __init__(self, model: onnx.ModelProto, folder: Path) -> None:
-        self.model = model
-        self.folder = folder
+    model: onnx.ModelProto
+    folder: Path
 
     @cached_property
     def _noisy(self) -> onnx.ModelProto:

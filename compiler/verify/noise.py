@@ -10,6 +10,7 @@ import onnx
 import onnx.inliner
 from onnx import TensorProto, helper
 
+from compiler.onnx_tools.graphs import subgraphs
 from compiler.onnx_tools.own_operators import evaluator, uses_own_operators
 from compiler.onnx_tools.session import folder_if_needed, open_session
 
@@ -57,10 +58,6 @@ _NOISE: dict[int, float] = {  # a few times what kernels differ by
 }
 _NEAR_ZERO = 1e-10  # a floor for the noise, so that it parts equal zeros too
 _NEAR_ONE_SHARE = 1 / 16  # of the noise: two units in the last place of 1
-
-
-def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
-    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
 
 
 def inlined(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -13,9 +13,8 @@ from compiler.loaders.source import Reference, SourceModel
 from compiler.precision.reduce import Reduction
 from compiler.verify.answers import changed_answers
 from compiler.verify.cases import Case, answer
-from compiler.verify.check import Checked
-from compiler.verify.compare import TOLERANCE
-from compiler.verify.judge import Judge
+from compiler.verify.check import Verdict
+from compiler.verify.judge import TOLERANCE, Judge
 from compiler.verify.near_ties import NearTies
 
 
@@ -45,21 +44,21 @@ def _check_conversion(source: SourceModel, reference: Reference, cases: Sequence
         judge(replace(exact, hardness=case.hardness), converted.run(case.inputs))
 
 
-def record_precision_error(reduction: Reduction, checked: Checked) -> None:
+def record_precision_error(reduction: Reduction, verdict: Verdict) -> None:
     """Adds Float32Error and Answers to the record. Without samples, the generated cases stand in for them."""
     exact = reduction.exact
     samples = reduction.measuring
-    ordinary = [case for case in checked.cases if not case.hardness]
+    ordinary = [case for case in verdict.cases if not case.hardness]
     inputs = samples or [case.inputs for case in ordinary]
-    run = checked.quick_run or reduction.reduced.open_reference().run
+    run = verdict.quick_run or reduction.reduced.open_reference().run
     ours = [run(sample) for sample in inputs]
     reference = exact.open_reference()
     theirs = [answer(reference, sample, from_user=bool(samples)).outputs for sample in inputs]
     if not reference.name.startswith("ONNX Runtime"):
-        _check_conversion(exact, reference, [ordinary[0], *checked.hard])
+        _check_conversion(exact, reference, [ordinary[0], *verdict.hard])
     by_sample = (zip(a, b, strict=True) for a, b in zip(ours, theirs, strict=True))
     error = max(map(_distance, zip(*by_sample, strict=True)))
-    checked.record["Float32Error"] = float(f"{error:.3g}")
+    verdict.record["Float32Error"] = float(f"{error:.3g}")
     answers = changed_answers(exact.graph.graph, ours, theirs) if samples else None
     if answers:
-        checked.record["Answers"] = answers
+        verdict.record["Answers"] = answers
