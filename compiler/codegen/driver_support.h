@@ -22,7 +22,7 @@ static inline int64_t neo_mul(int64_t a, int64_t b) {
 }
 
 static inline int64_t neo_floordiv(int64_t a, int64_t b) {
-  if (b == 0) return a;
+  if (b == 0) return 0;
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from compiler.gpu.schedules import schedule
 from compiler.ir import sizes
+from compiler.ir.empty_sizes import emptying_symbols
 from compiler.ir.sizes import Size, Symbol
 from compiler.kernels.bands import Bands
 from compiler.kernels.interface import Kernel
@@ -47,6 +48,9 @@ class _Driver:
     def __init__(self, program: Program, target: Target, names: Mapping[Kernel, str], weights: Mapping[Buffer, int]):
         self.program, self.target, self.names = program, target, names
         self.regions = plan_memory(program)
+        inputs = [view.shape for view in program.inputs.values()]
+        emptying = emptying_symbols(inputs, [view.shape for _, view in program.outputs])
+        self.emptying = [symbol for symbol in program.symbols if symbol in emptying]
         banded = dict.fromkeys(call.kernel for call in program.calls() if isinstance(call.kernel, Bands))
         self.bands = {kernel: f"bands_{number}" for number, kernel in enumerate(banded)}
         self.kernel_numbers = {kernel: number for number, kernel in enumerate(names)}
@@ -179,7 +183,11 @@ class _Driver:
     def run(self) -> Iterator[str]:
         yield "static int32_t run_model(neo_run* run) {\nint64_t* size = run->sizes;\nint64_t* slot = run->slots;"
         yield from self.reserve(None)
-        yield from self.block(self.program.body)
+        checks = self.program.opening_checks()
+        yield from self.block([*checks])
+        yield f"if ({' && '.join(['1', *(_size(symbol.size) for symbol in self.emptying)])}) {{"
+        yield from self.indented(self.program.body[len(checks) :])
+        yield "}"
         outputs = [view for _, view in self.program.outputs]
         for i, view in enumerate(outputs):
             yield f"run->outputs[{i}] = (neo_place){self.place(view)};"
@@ -204,6 +212,7 @@ class _Driver:
         kernels = f"{_array(strings, map(c_string, self.names.values()))}, {len(self.names)}"
         layers = (", ".join(call.layers)[:_MAX_LAYER_TEXT] for call in program.calls())
         kinds = (dict.fromkeys(filter(None, map(program.operators.get, call.layers))) for call in program.calls())
+        minimums = (0 if symbol in self.emptying else symbol.least for symbol in program.symbols)
         fields = {
             "abi_version": "NEO_ABI_VERSION",
             "digest": "{NEO_DIGEST}",
@@ -221,6 +230,7 @@ class _Driver:
             "inputs": _array("const neo_tensor", (self.tensor(*item) for item in program.inputs.items())),
             "outputs": _array("const neo_tensor", (self.tensor(*item) for item in program.outputs)),
             "size_names": _array(strings, (c_string(symbol.name) for symbol in program.symbols)),
+            "size_minimums": _array("const int64_t", minimums),
             "call_layers": _array(strings, map(c_string, layers)),
             "call_operators": _array(strings, (c_string(", ".join(names)[:_MAX_LAYER_TEXT]) for names in kinds)),
             "prepare": "prepare_model",

@@ -14,7 +14,7 @@ from compiler.lowering.memory_plan import aligned
 from compiler.lowering.program import Buffer
 
 MAGIC = b"NEOPARAM"
-VERSION = 1
+VERSION = 2
 HEADER_BYTES = 4096
 _HEADER = struct.Struct("<8sQ32sQQQQQ")
 _BLOCK_BYTES = 4096

@@ -49,8 +49,8 @@ def _parts(size: Size) -> int:
     return sum(_parts(atom.left) + _parts(atom.right) if isinstance(atom, sizes.Opaque) else 1 for atom in atoms)
 
 
-def _is_tangled(size: Size) -> bool:
-    if all(symbol.least > 0 for symbol in sizes.symbols(size)):  # the inputs' own dimensions stay open to proof
+def _is_tangled(size: Size, given: int) -> bool:
+    if all(symbol.index < given for symbol in sizes.symbols(size)):  # the inputs' own dimensions stay open to proof
         return False
     return _parts(size) > _MAX_PARTS
 
@@ -58,7 +58,8 @@ def _is_tangled(size: Size) -> bool:
 def untangled(node: OnnxNode, tensor: Tensor) -> Tensor:
     """Gives each long expression in its shape a symbol. Bounds that are clamped again and again grow exponentially."""
     context, shape = node.context, node.context.shape(tensor)
-    if not (tangled := list(filter(_is_tangled, shape))):
+    tangled = [extent for extent in shape if _is_tangled(extent, context.sizes.given)]
+    if not tangled:
         return tensor
     for extent in tangled:
         if extent not in context.sizes_read:

@@ -5,7 +5,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeGuard
 
 import numpy as np
 import onnx
@@ -24,7 +24,7 @@ def is_known(tensor: Tensor) -> bool:
     return isinstance(tensor, np.ndarray | NarrowWeights | None)
 
 
-def _is_table(tensor: Tensor) -> bool:
+def _is_table(tensor: Tensor) -> TypeGuard[np.ndarray]:
     return isinstance(tensor, np.ndarray) and tensor.ndim > 1 and tensor.size >= _MIN_ELEMENTS
 
 
@@ -61,8 +61,9 @@ def _dequantised(node: OnnxNode) -> NarrowWeights | None:
 
 def _widening_cast(node: OnnxNode) -> NarrowWeights | None:
     weights = node.inputs[0]
-    widens = _is_table(weights) and weights.dtype.name in ("float16", "bfloat16")
-    return NarrowWeights(weights, "float32") if widens and node.attribute("to") == onnx.TensorProto.FLOAT else None
+    if not _is_table(weights) or weights.dtype.name not in ("float16", "bfloat16"):
+        return None
+    return NarrowWeights(weights, "float32") if node.attribute("to") == onnx.TensorProto.FLOAT else None
 
 
 def fold_narrow(node: OnnxNode) -> NarrowWeights | None:
@@ -79,8 +80,9 @@ def fold_narrow(node: OnnxNode) -> NarrowWeights | None:
         axes = list(range(len(first.shape)))
         order = node.attribute("perm", axes[::-1])
         return first.transpose(order) if sorted(order) == axes else None
-    if kind == "Reshape" and isinstance(node.optional(1), np.ndarray) and node.inputs[1].dtype != object:
-        shape = node.inputs[1].tolist()
+    wanted = node.optional(1)
+    if kind == "Reshape" and isinstance(wanted, np.ndarray) and wanted.dtype != object:
+        shape = wanted.tolist()
         plain = len(shape) > 1 and min(shape) > 0 and np.prod(shape) == first.stored.size
         return first.reshape(shape) if plain else None
     return first if kind == "Identity" else None

@@ -86,11 +86,11 @@ class Context:
         return self.builder.normalize(self._constants[id(tensor)][1])
 
     def marker(
-        self, name: str, setting: str | Shape, operands: Sequence[Tensor], results: Sequence[Result]
+        self, name: str, setting: str | Sequence[Size], operands: Sequence[Tensor], results: Sequence[Result]
     ) -> list[Expr]:
         """Emits a call that stands for something that Relax has no operator for. `markers.py` reads it."""
         to_tvm = self.sizes.shape_to_tvm
-        first = tvm.ir.StringImm(setting) if isinstance(setting, str) else relax.ShapeExpr(to_tvm(setting))
+        first = tvm.ir.StringImm(setting) if isinstance(setting, str) else relax.ShapeExpr(to_tvm(tuple(setting)))
         types = relax.TupleType([relax.TensorType(to_tvm(shape), dtype) for shape, dtype in results])
         whole = self.builder.emit(relax.op.call_pure_packed(name, first, *map(self.expr, operands), ty_args=types))
         return [self.builder.emit(whole[i]) for i in range(len(results))]

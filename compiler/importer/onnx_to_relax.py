@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import ChainMap, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -179,7 +179,9 @@ def _chained(error: CompileError, cause: Exception) -> CompileError:
     return error
 
 
-def import_onnx(model: onnx.ModelProto, inputs: Sequence[TensorSpec], folder: Path) -> tvm.IRModule:
+def import_onnx(
+    model: onnx.ModelProto, inputs: Sequence[TensorSpec], folder: Path, may_be_empty: Collection[str] = ()
+) -> tvm.IRModule:
     """`folder` holds the model's external data. The function's attributes carry the source model's names."""
     if model.functions:
         model = onnx.inliner.inline_local_functions(model, convert_version=False)
@@ -188,7 +190,8 @@ def import_onnx(model: onnx.ModelProto, inputs: Sequence[TensorSpec], folder: Pa
         raise InputError(f"The model uses ONNX opset {opset}. Export it again with opset {MIN_OPSET} or later.")
 
     free = list(dict.fromkeys(extent for spec in inputs for extent in spec.shape if isinstance(extent, str)))
-    builder, table = _Builder(), SizeTable(free)
+    builder = _Builder()
+    table = SizeTable(free, [0 if name in may_be_empty else 1 for name in free])
     importer = _Importer(opset, folder, builder, table)
     parameters = {}
     for number, spec in enumerate(inputs):

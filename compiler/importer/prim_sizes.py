@@ -46,11 +46,12 @@ _FROM_TVM: dict[type, Callable[[Size, Size], Size]] = {
 class SizeTable:
     """TVM copies variables when it makes a function, so they are matched to symbols by name."""
 
-    def __init__(self, names: Sequence[str], leasts: Sequence[int] | None = None) -> None:
+    def __init__(self, names: Sequence[str], leasts: Sequence[int]) -> None:
+        self.given = len(names)  # how many of the symbols come from the inputs' shapes
         self.symbols: list[Symbol] = []
         self._variables: list[Any] = []
         self._by_name: dict[str, Symbol] = {}
-        for name, least in zip(names, leasts or [1] * len(names), strict=True):
+        for name, least in zip(names, leasts, strict=True):
             self._add(name, least)
 
     def _add(self, name: str, least: int) -> Symbol:

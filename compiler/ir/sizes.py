@@ -199,14 +199,20 @@ def translate(size: Size, symbol: Callable[[Symbol], Any], functions: Mapping[st
     return total
 
 
+def _quotient(dividend: Any, divisor: Any) -> Any:
+    """A size divided by 0 is 0, here and in generated code. It happens only in the shape of an empty tensor."""
+    return dividend // divisor if divisor != 0 else 0
+
+
+_ARITHMETIC = {"add": operator.add, "mul": operator.mul, "floordiv": _quotient}
+
+
 def evaluate(size: Size, value_of: Callable[[Symbol], int]) -> int:
-    functions = {"add": operator.add, "mul": operator.mul, "floordiv": lambda a, b: a // b if b else 0}
-    return int(translate(size, value_of, {**functions, "min": min, "max": max}))
+    return int(translate(size, value_of, {**_ARITHMETIC, "min": min, "max": max}))
 
 
 def substitute(size: Size, value_of: Callable[[Symbol], Size]) -> Size:
-    functions = {"add": operator.add, "mul": operator.mul, "floordiv": operator.floordiv}
-    return translate(size, value_of, {**functions, "min": minimum, "max": maximum})
+    return translate(size, value_of, {**_ARITHMETIC, "min": minimum, "max": maximum})
 
 
 def estimate(size: Size) -> int:

@@ -126,8 +126,12 @@ def differ(a: Expr, b: Expr) -> Expr:
 
 
 def floor_quotient(a: Index, b: Index) -> Index:
-    """For sizes, where a divisor of 0 counts as 1. TVM's own floordiv lowers to a form that cannot be nested."""
-    a, b = bind(index(a)), index(b) if isinstance(b, int) else bind(tirx.Select(b == 0, b + 1, b))
+    """For sizes, where dividing by 0 gives 0. TVM's own floordiv lowers to a form that cannot be nested."""
+    a = index(a)
+    if not isinstance(b, int):
+        a = tirx.Select(b == 0, b, a)
+        b = bind(tirx.Select(b == 0, b + 1, b))
+    a, b = bind(a), index(b)
     whole = bind(tirx.Div(a, b))
     return bind(whole - convert(tirx.And(tirx.NE(whole * b, a), differ(a < 0, b < 0)), "int64"))
 

@@ -45,9 +45,8 @@ def narrow_panels(weights: NarrowWeights, tiling: Tiling) -> tuple[NarrowPanels,
     steps = View.constant(pack_panels(stored, tiling.panel))
     scale = packed(weights.scale)
     zero = packed(weights.zero)
-    panels = NarrowPanels(
-        steps.layout, scale and scale.layout, zero and zero.layout, per_element, group, tiling.micro_kernel.lanes
-    )
+    scale_layout, zero_layout = (view.layout if view else None for view in (scale, zero))
+    panels = NarrowPanels(steps.layout, scale_layout, zero_layout, per_element, group, tiling.micro_kernel.lanes)
     return panels, [view for view in (steps, scale, zero) if view]
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from typing import TypeAlias
 
 import numpy as np
@@ -142,6 +143,11 @@ class Program:
 
     def calls(self) -> list[Call]:
         return [statement for statement in walk(self.body) if isinstance(statement, Call)]
+
+    def opening_checks(self) -> list[Require]:
+        """The checks that come before any work, and that depend on the inputs' shapes alone."""
+        opening = takewhile(lambda statement: isinstance(statement, Require), self.body)
+        return [statement for statement in opening if isinstance(statement, Require)]
 
     def kernels(self) -> list[Kernel]:
         """Each once, with bands as their stages."""

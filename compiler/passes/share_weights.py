@@ -77,11 +77,9 @@ def share_weights(graph: Graph, cpu: Cpu) -> None:
     nodes = list(graph.walk())
     readers: defaultdict[Hashable, list[Node]] = defaultdict(list)
     for node in nodes:
-        if (
-            isinstance(node.op, ops.MatMul)
-            and not node.op.instruction
-            and (matrix := _matrix(node.inputs[1])) is not None
-        ):
+        is_float_product = isinstance(node.op, ops.MatMul) and not node.op.instruction
+        matrix = _matrix(node.inputs[1]) if is_float_product else None
+        if matrix is not None:
             readers[_fingerprint(matrix)].append(node)
     for products in readers.values():
         if len(products) > 1:
@@ -90,11 +88,13 @@ def share_weights(graph: Graph, cpu: Cpu) -> None:
     tied: dict[Value, _Packed] = {}
     tables = dict.fromkeys(part.value for node in nodes for part in node.formula_parts() if part.op == "lookup")
     for table in tables:
-        if (matrix := _matrix(table)) is None:
+        matrix = _matrix(table)
+        if matrix is None:
             continue
         for transposed, weights in ((True, matrix.T), (False, matrix)):
-            products = readers.get(_fingerprint(weights))
-            if products and table not in tied and np.array_equal(weights, _matrix(products[0].inputs[1])):
+            products = readers.get(_fingerprint(weights), [])
+            theirs = _matrix(products[0].inputs[1]) if products else None
+            if theirs is not None and table not in tied and np.array_equal(weights, theirs):
                 panels = Value.constant(pack_panels(weights, _settle_panel(products, cpu)))
                 tied[table] = _Packed(panels, weights.shape[1], transposed)
     for node in nodes:

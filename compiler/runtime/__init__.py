@@ -1,5 +1,5 @@
 """Runs artifacts, with numpy alone."""
 
-from compiler.runtime.neo_runtime import Model, ModelError
+from compiler.runtime.neo_runtime import Model, ModelError, Status
 
-__all__ = ["Model", "ModelError"]
+__all__ = ["Model", "ModelError", "Status"]

@@ -11,6 +11,8 @@ from __future__ import annotations
 import argparse
 import contextlib
 import ctypes
+import enum
+import errno
 import hashlib
 import io
 import json
@@ -31,7 +33,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 METADATA_FILE = "compiled.meta"
 CODE_FILE = "compiled.so"
 WEIGHTS_FILE = "compiled.params"
@@ -42,10 +44,6 @@ _SMALLEST_SCALE = 1e-3  # of an output's largest element, or of 1 where that is 
 _GZIP = 16 + zlib.MAX_WBITS
 _GZIP_MAGIC = b"\x1f\x8b"
 _PIECE_BYTES = 1 << 16  # malloc maps larger ones afresh each time, which is several times slower
-# The failures of CreateDLRModel that the artifact causes, and not the system. It reports them only as text.
-_FAULTY_FILES = re.compile(
-    r"There is no compiled|(?!Cannot ).*(truncated|damaged|different builds|is empty|came with it|was compiled for)"
-)
 # Version 0.1 recorded only the digest of its whole runtime. This maps the start of that to the start of loaded_digest.
 _FIRST_RUNTIMES = {
     "d382d2a82c099551": "f3632cddded6b83b",  # aarch64-linux-android.21
@@ -67,12 +65,50 @@ _FIRST_RUNTIMES = {
 _libraries: dict[str, ctypes.CDLL] = {}
 
 
+class Status(enum.IntEnum):
+    """The cause of a failure, as `NeoGetLastStatus` in dlr.h gives it."""
+
+    BAD_CALL = 1
+    BAD_INPUT = 2
+    BAD_ARTIFACT = 3
+    NO_RESOURCES = 4
+    SYSTEM_FAILURE = 5
+
+
+# The runtime in an artifact of format 1 gives only a message.
+_FORMAT_1_MESSAGES = {
+    Status.NO_RESOURCES: r"^Out of memory|_LIMIT_MB\)\.$|allocate memory\.$|open files\.$|to map segment|\(error 2\)",
+    Status.BAD_INPUT: r"^(Input .* has shape|The input|An index is out|An integer is div|The source model refuses)",
+    Status.BAD_ARTIFACT: r"^There is no compiled|^(?!Cannot ).*(truncated|damaged|builds|empty|came with|compiled for)",
+}
+
+
 class ModelError(RuntimeError):
-    """The artifact cannot be loaded, or cannot run on these inputs."""
+    """The artifact cannot be loaded, or cannot run on these inputs. `status` says why."""
+
+    def __init__(self, message: str, status: Status = Status.SYSTEM_FAILURE) -> None:
+        super().__init__(message)
+        self.status = status
 
 
-class ArtifactError(ModelError):
-    """The files are not an artifact, are damaged, or were compiled for another machine."""
+def _bad_artifact(message: str) -> ModelError:
+    return ModelError(message, Status.BAD_ARTIFACT)
+
+
+def _last_error(library: ctypes.CDLL) -> ModelError:
+    message = library.DLRGetLastError().decode()
+    if hasattr(library, "NeoGetLastStatus"):
+        return ModelError(message, Status(library.NeoGetLastStatus()))
+    found = (status for status, pattern in _FORMAT_1_MESSAGES.items() if re.search(pattern, message))
+    return ModelError(message, next(found, Status.SYSTEM_FAILURE))
+
+
+def status_of(error: BaseException) -> Status:
+    """Classifies a failure to read an artifact. A full disk says nothing against the artifact; a missing file does."""
+    code = getattr(error, "errno", None)
+    if code in (errno.ENOMEM, errno.ENOBUFS, errno.EMFILE, errno.ENFILE, errno.ENOSPC, errno.EDQUOT):
+        return Status.NO_RESOURCES
+    return Status.BAD_ARTIFACT if code in (None, errno.ENOENT, errno.EISDIR, errno.ENOTDIR) else Status.SYSTEM_FAILURE
 
 
 def runtime_file(system: str) -> str:
@@ -135,12 +171,6 @@ def _open_tar(file: io.BufferedReader) -> tarfile.TarFile:
         raise tarfile.ReadError("it is not an archive. Give the tar.gz that `neo-compile compile` wrote.") from error
 
 
-def _is_the_systems(error: Exception) -> bool:
-    """An error such as a full disk says nothing against the artifact. A missing file does."""
-    absent = isinstance(error, (FileNotFoundError, IsADirectoryError, NotADirectoryError))
-    return bool(getattr(error, "errno", None)) and not absent
-
-
 @contextlib.contextmanager
 def _reading(archive: Path) -> Iterator[tarfile.TarFile]:
     try:
@@ -150,8 +180,7 @@ def _reading(archive: Path) -> Iterator[tarfile.TarFile]:
         raise
     except Exception as error:  # tarfile and each decompressor raise their own kinds
         why = f"it is damaged ({error})." if isinstance(error, zlib.error) else str(error).partition("\n")[0]
-        kind = ModelError if _is_the_systems(error) else ArtifactError
-        raise kind(f"Cannot unpack {archive}: {why}") from error
+        raise ModelError(f"Cannot unpack {archive}: {why}", status_of(error)) from error
 
 
 def _files_in(archive: Path, tar: tarfile.TarFile, names: Sequence[str]) -> Iterator[tuple[str, Any]]:
@@ -164,7 +193,7 @@ def _files_in(archive: Path, tar: tarfile.TarFile, names: Sequence[str]) -> Iter
             missing.remove(name)
         if not missing:
             return
-    raise ArtifactError(f"{archive} is damaged, or is not a neo-compile artifact: it has no {min(missing)}.")
+    raise _bad_artifact(f"{archive} is damaged, or is not a neo-compile artifact: it has no {min(missing)}.")
 
 
 def unpack(archive: Path, folder: Path, names: Sequence[str]) -> None:
@@ -205,17 +234,17 @@ def read_metadata(artifact: str | os.PathLike[str]) -> dict[str, Any]:
         metadata: dict[str, Any] = json.loads(_metadata_text(path))
         version = int(metadata["FormatVersion"])
         if version > FORMAT_VERSION:
-            raise ArtifactError(f"The artifact has format version {version}. Use the neo_runtime.py inside it.")
+            raise _bad_artifact(f"The artifact has format version {version}. Use the neo_runtime.py inside it.")
         _check_fields(metadata)
     except (OSError, ValueError, KeyError, TypeError) as error:
-        if _is_the_systems(error):
-            raise ModelError(f"Cannot read the compiled.meta of {path}: {error}") from error
+        if status_of(error) is not Status.BAD_ARTIFACT:
+            raise ModelError(f"Cannot read the compiled.meta of {path}: {error}", status_of(error)) from error
         why = (
             f"its compiled.meta lacks {error}"
             if isinstance(error, KeyError)
             else f"cannot read its compiled.meta ({error})"
         )
-        raise ArtifactError(f"{path} is damaged, or is not a neo-compile artifact: {why}.") from error
+        raise _bad_artifact(f"{path} is damaged, or is not a neo-compile artifact: {why}.") from error
     return metadata
 
 
@@ -228,7 +257,7 @@ def _check_machine(needs: Mapping[str, Any]) -> None:
     elif machine.endswith(("86", "86_64", "amd64")):
         machine = "x86_64" if wide else "x86"
     if (needs["System"], needs["Architecture"]) != (system, machine):
-        raise ArtifactError(
+        raise _bad_artifact(
             f"The artifact was compiled for {needs['TargetDevice']} ({needs['System']} {needs['Architecture']}), "
             f"but this machine is {system} {machine}."
         )
@@ -342,7 +371,7 @@ def _load_library(path: Path, digests: Mapping[str, Any]) -> ctypes.CDLL:
     try:
         image = path.read_bytes()
         if not _is_intact(image, path.name, digests):
-            raise ArtifactError(
+            raise _bad_artifact(
                 f"{path} does not match compiled.meta: it is damaged, or they come from different builds."
             )
         key = hashlib.sha256(image).hexdigest()
@@ -354,8 +383,10 @@ def _load_library(path: Path, digests: Mapping[str, Any]) -> ctypes.CDLL:
             library.DLRGetLastError.restype = ctypes.c_char_p
             _libraries[key] = library
     except OSError as error:
-        kind = ArtifactError if isinstance(error, FileNotFoundError) else ModelError
-        raise kind(f"Cannot load {path}: {error}") from error
+        # The dynamic loader gives only a message, and the library is known to be whole.
+        no_room = re.search(r"to map segment|zero-fill pages|allocate memory|open files", str(error))
+        status = status_of(error) if error.errno else Status.NO_RESOURCES if no_room else Status.SYSTEM_FAILURE
+        raise ModelError(f"Cannot load {path}: {error}", status) from error
     return _libraries[key]
 
 
@@ -369,7 +400,9 @@ def as_type(name: str, value: Any, dtype: np.dtype[Any]) -> np.ndarray:
             converted = array.astype(dtype, order="C")
         if dtype.kind == "f" or np.array_equal(converted, array):
             return converted
-    raise ModelError(f"Input {name!r} takes {dtype.name}, which cannot hold these {array.dtype.name} values.")
+    raise ModelError(
+        f"Input {name!r} takes {dtype.name}, which cannot hold these {array.dtype.name} values.", Status.BAD_INPUT
+    )
 
 
 def _address(array: np.ndarray) -> Any:
@@ -435,15 +468,15 @@ class Model:
                 self.metadata = read_metadata(folder)  # the archive may have been replaced since it was first read
                 self._load(Path(folder, runtime))
         except OSError as error:
-            raise ModelError(f"Cannot unpack {archive} into the temporary folder: {error}") from error
+            status = Status.NO_RESOURCES if status_of(error) is Status.NO_RESOURCES else Status.SYSTEM_FAILURE
+            raise ModelError(f"Cannot unpack {archive} into the temporary folder: {error}", status) from error
 
     def _load(self, runtime: Path) -> None:
         device = _DEVICE_TYPES[self.metadata["Requirements"]["TargetDeviceType"]]
         with self._lock:
             self._library = _load_library(runtime, self.metadata.get("Digests", {}))
             if self._library.CreateDLRModel(ctypes.byref(self._handle), os.fsencode(runtime.parent), device, 0):
-                message = self._library.DLRGetLastError().decode()
-                raise ArtifactError(message) if _FAULTY_FILES.match(message) else ModelError(message)
+                raise _last_error(self._library)
         self._finalizer = weakref.finalize(self, self._library.DeleteDLRModel, ctypes.byref(self._handle))
         self._finalizer.atexit = False  # a daemon thread may still be running it
         self._check_metadata()
@@ -462,11 +495,11 @@ class Model:
                 self._call(f"GetDLR{kind}SizeDim", i, ctypes.byref(size), ctypes.byref(rank))
                 actual.append(((dtype.value or b"").decode(), self._shape(kind, i, rank.value)))
             if actual != [(spec["dtype"], spec["shape"]) for spec in specs]:
-                raise ArtifactError("compiled.meta and compiled.so come from different builds.")
+                raise _bad_artifact("compiled.meta and compiled.so come from different builds.")
 
     def _call(self, function: str, *arguments: Any) -> None:
         if getattr(self._library, function)(ctypes.byref(self._handle), *arguments):
-            raise ModelError(self._library.DLRGetLastError().decode())
+            raise _last_error(self._library)
 
     def _shape(self, kind: str, index: int, rank: int) -> list[int]:
         shape = (ctypes.c_int64 * rank)()
@@ -494,10 +527,15 @@ class Model:
             listed = isinstance(inputs, (list, tuple))
             arrays = inputs if listed and all(isinstance(x, (np.ndarray, np.generic)) for x in inputs) else [inputs]
             if len(arrays) != len(self._inputs):
-                raise ModelError(f"The model takes {len(self._inputs)} inputs, not {len(arrays)}: {self.input_names}.")
+                raise ModelError(
+                    f"The model takes {len(self._inputs)} inputs, not {len(arrays)}: {self.input_names}.",
+                    Status.BAD_CALL,
+                )
             return {name: arrays[i] for i, name in enumerate(self._inputs)}
         if inputs.keys() != self._inputs.keys():
-            raise ModelError(f"The model's inputs are {self.input_names}, but it was given {list(inputs)}.")
+            raise ModelError(
+                f"The model's inputs are {self.input_names}, but it was given {list(inputs)}.", Status.BAD_CALL
+            )
         return inputs
 
     def run(self, inputs: Any) -> list[np.ndarray]:
@@ -507,9 +545,11 @@ class Model:
             pass
         with self._lock:
             if not self._handle:
-                raise ModelError("The model is closed.")
+                raise ModelError("The model is closed.", Status.BAD_CALL)
             if self._running:
-                raise ModelError("The model cannot run from a signal handler that interrupted its own run.")
+                raise ModelError(
+                    "The model cannot run from a signal handler that interrupted its own run.", Status.BAD_CALL
+                )
             try:
                 self._running = True
                 return self._run(arrays)

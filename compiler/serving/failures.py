@@ -2,24 +2,9 @@
 
 from __future__ import annotations
 
-import errno
-import os
-import re
+from compiler.runtime.neo_runtime import ModelError, Status, status_of
 
-from compiler.runtime.neo_runtime import ArtifactError, ModelError
-
-_SHORTAGES = (errno.ENOMEM, errno.ENOBUFS, errno.EMFILE, errno.ENFILE, errno.ENOSPC, errno.EDQUOT)
-# The runtime, the dynamic loader and Python's threads report their failures only as text.
-_SHORTAGE_TEXT = re.compile(
-    r"^Out of memory|^can't (start new thread|allocate lock)$|\(NEO_MEMORY_LIMIT_MB\)\.$"
-    r"|(failed to map segment from shared object|cannot map zero-fill pages)\.?$|: out of memory \(error 2\)\.$"
-    rf"|: ({'|'.join(map(os.strerror, _SHORTAGES))})\.?$"
-)
-_CALLERS_FAULT = re.compile(
-    r"Input .* (has shape|takes) |The inputs disagree|The input shapes"
-    r"|An index is out of range|An integer is divided by zero|The source model refuses",
-    re.DOTALL,
-)
+_THREAD_SHORTAGES = ("can't start new thread", "can't allocate lock")  # Python reports these only as text
 
 
 class Refusal(Exception):
@@ -48,9 +33,8 @@ def is_shortage(error: BaseException | None) -> bool:
     """Whether the error, or one that caused it, is a lack of memory, descriptors, threads or disk space."""
     if error is None:
         return False
-    if isinstance(error, MemoryError) or getattr(error, "errno", None) in _SHORTAGES:
-        return True
-    if isinstance(error, (RuntimeError, OSError)) and _SHORTAGE_TEXT.search(str(error)):
+    status = error.status if isinstance(error, ModelError) else status_of(error)
+    if status is Status.NO_RESOURCES or isinstance(error, MemoryError) or str(error) in _THREAD_SHORTAGES:
         return True
     return is_shortage(error.__cause__)
 
@@ -62,9 +46,9 @@ def as_refusal(error: BaseException) -> Refusal:
         return error
     if is_shortage(error):
         return Refusal(507, f"Out of memory. {text}".strip() if isinstance(error, MemoryError) else text)
-    if isinstance(error, ArtifactError):
+    if isinstance(error, ModelError) and error.status is Status.BAD_ARTIFACT:
         return BadArtifact(text)
-    if isinstance(error, ModelError) and _CALLERS_FAULT.match(text):
+    if isinstance(error, ModelError) and error.status is Status.BAD_INPUT:
         return bad_input(text)
     if isinstance(error, (ModelError, OSError)):
         return Refusal(500, text)

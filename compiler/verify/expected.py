@@ -14,7 +14,7 @@ from compiler.verify.branches import Branches, compared_sizes
 from compiler.verify.cases import Case, answer, make_cases
 from compiler.verify.cost import Cost
 from compiler.verify.coverage import Coverage
-from compiler.verify.free_sizes import choose_shapes, shapes_around
+from compiler.verify.free_sizes import choose_shapes, empty_shapes, shapes_around
 from compiler.verify.hard_cases import HardCases
 from compiler.verify.hard_values import searching_kinds
 from compiler.verify.inputs import InputMaker
@@ -44,6 +44,13 @@ def _other_sizes(reference: Reference, maker: InputMaker, build: Build) -> Itera
                 yield replace(case, hardness=f"sizes around {extent}")
 
 
+def _empty_cases(reference: Reference, maker: InputMaker, build: Build) -> Iterator[Case]:
+    for name, shapes in empty_shapes(build.program):
+        with suppress(InputError):
+            case = answer(reference, next(maker.attempts(shapes, seed=0)), from_user=False)
+            yield replace(case, hardness=f"a size of 0 for {name!r}")
+
+
 def _candidates(hard: HardCases, maker: InputMaker, build: Build, branches: Branches) -> Iterator[Case]:
     """Cases that may move a constant output, or take another branch. Each is made only when it is asked for."""
     hard.runs_left = max(hard.runs_left, _SEARCH_RUNS)
@@ -66,6 +73,7 @@ def expected_outputs(
 
     hard_cases = HardCases(reference, maker.roles, ordinary, cost.multiply_adds, half)
     hard = [] if maker.make_rows else hard_cases.every_kind()  # a table's ordinary rows are hard already
+    hard += _empty_cases(reference, maker, build)
 
     branches = Branches(source.graph, source.folder, build.graph)
     for case in (*ordinary, *hard):

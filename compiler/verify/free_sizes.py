@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import takewhile
 
 from compiler.ir import sizes
 from compiler.ir.sizes import Size, Symbol
@@ -62,8 +61,7 @@ def _candidates(program: Program, leading: int, others: Sequence[int]) -> Iterat
 
 
 def _first_allowed(program: Program, leading: int, others: Sequence[int]) -> Sizes | None:
-    opening = takewhile(lambda statement: isinstance(statement, Require), program.body)
-    checks = [statement for statement in opening if isinstance(statement, Require)]
+    checks = program.opening_checks()
     repaired = (_repair(checks, chosen) for chosen in _candidates(program, leading, others))
     return next((chosen for chosen in repaired if chosen is not None), None)
 
@@ -103,6 +101,15 @@ def shapes_around(program: Program, work: Sequence[Size], extent: int) -> Iterat
         for chosen in (_first_allowed(program, 1, [size]), _first_allowed(program, size, _SMALL)):
             if chosen and _is_small(program, work, chosen):
                 yield input_shapes(program, chosen)
+
+
+def empty_shapes(program: Program) -> Iterator[tuple[str, Shapes]]:
+    """For each free dimension that may be 0, its name and small shapes in which it is."""
+    usual = _first_allowed(program, *_SEARCHES[1]) or {}
+    for symbol in usual:
+        chosen = _repair(program.opening_checks(), usual | {symbol: 0}) if symbol.least == 0 else None
+        if chosen and chosen[symbol] == 0:
+            yield symbol.name, input_shapes(program, chosen)
 
 
 def input_shapes(program: Program, chosen: Sizes) -> Shapes:

@@ -72,7 +72,7 @@ def _carries_its_cell(graph: Any, found: dict[str, Any]) -> bool:
         return False
     if found["seq_len_idx"] is not None or not found.get("state_is_tuple", True):
         return not found["from_keras"]
-    hidden = result(found.get("h_idx", found.get("initial_state_idx")))
+    hidden = result(found["h_idx"] if "h_idx" in found else found["initial_state_idx"])
     if hidden.output[0] != origin(graph, write.input[2]):
         return False
     if "c_idx" not in found:

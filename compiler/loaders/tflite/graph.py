@@ -80,28 +80,36 @@ class TFLiteGraph:
         if unsupported:
             raise unsupported_operators(unsupported)
 
-    def _constant(self, tensor: Any) -> np.ndarray:
+    def _stored(self, tensor: Any) -> np.ndarray:
         buffer, shape = self.model.buffers[tensor.buffer], [extent or 0 for extent in shape_of(tensor)]
         if tensor.sparsity:
             raise UnsupportedAttributeError(f"the weight {name_of(tensor)!r} is sparse, which is not supported.")
         if tensor.isVariable:  # a recurrent layer's state, which starts each run at zero
             return np.zeros(shape if np.prod(shape, dtype=float) <= _MAX_STATE else [], np.float32)
         stored = self.content[buffer.offset : buffer.offset + buffer.size] if buffer.offset > 1 else buffer.data
-        data = np.frombuffer(b"" if stored is None else bytes(stored), dtype_of(tensor)).reshape(shape)
-        if (quantisation := quantisation_of(tensor)) is None:
-            return data
+        return np.frombuffer(b"" if stored is None else bytes(stored), dtype_of(tensor)).reshape(shape)
+
+    def _constant(self, w: OnnxWriter, tensor: Any) -> Wire:
+        """A constant's real values. Tables of bytes keep their width, behind a DequantizeLinear."""
+        data = self._stored(tensor)
+        quantisation = quantisation_of(tensor)
+        if quantisation is None or tensor.isVariable:
+            return w.constant(data)
         scale, zero, axis = quantisation
-        along = [-1, *[1] * (data.ndim - 1 - min(axis, data.ndim - 1))] if scale.size > 1 else []
-        zero = zero.reshape(along) if zero.size > 1 else zero[0]
-        return np.asarray((data - zero) * scale.reshape(along), np.float32)
+        axis = min(axis, data.ndim - 1)
+        zero = np.broadcast_to(zero, scale.shape)
+        if data.ndim > 1 and data.itemsize == 1 and np.array_equal(zero, zero.astype(data.dtype)):
+            return w.DequantizeLinear(w.constant(data), scale.squeeze(), zero.astype(data.dtype).squeeze(), axis=axis)
+        along = [-1, *[1] * (data.ndim - 1 - axis)] if scale.size > 1 else []
+        return w.constant(np.asarray((data - zero.reshape(along)) * scale.reshape(along), np.float32))
 
     def _read(self, w: OnnxWriter, number: int, as_stored: bool) -> Wire | None:
         if number < 0:
             return None
         if number not in self.wires:
-            self.wires[number] = w.constant(self._constant(self.tensors[number]))
+            self.wires[number] = self._constant(w, self.tensors[number])
         wire, quantisation = self.wires[number], quantisation_of(self.tensors[number])
-        if quantisation is None or wire.data is not None or as_stored:
+        if quantisation is None or wire.is_float or as_stored:
             return wire
         return w.DequantizeLinear(wire, quantisation[0][0], quantisation[1].astype(wire.dtype)[0])
 
@@ -144,4 +152,4 @@ class TFLiteGraph:
             with w.layer(self._layer(operator), kind):
                 self._convert_operator(w, kind, operator)
         outputs = [(self.tensors[number], self.wires.get(number)) for number in self.outputs]
-        return w.finish([(name_of(tensor), wire or w.constant(self._constant(tensor))) for tensor, wire in outputs])
+        return w.finish([(name_of(tensor), wire or self._constant(w, tensor)) for tensor, wire in outputs])

@@ -27,7 +27,7 @@ int neo_block_reserve(neo_block* block, int64_t bytes) {
   } else {
     block->allocation = custom_memalign ? custom_memalign(ALIGNMENT, padded) : custom_malloc(padded + ALIGNMENT);
   }
-  if (!block->allocation) return neo_fail("Out of memory: %lld bytes are needed.", (long long)bytes);
+  if (!block->allocation) return neo_fail(NEO_NO_RESOURCES, "Out of memory: %lld bytes are needed.", (long long)bytes);
   block->data = (char*)block->allocation + -(uintptr_t)block->allocation % ALIGNMENT;
   block->capacity = bytes;
   return 0;

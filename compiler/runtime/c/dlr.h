@@ -108,6 +108,16 @@ DLR_DLL int GetDLRDeviceType(const char* model_path);
 DLR_DLL const char* DLRGetLastError(void);
 
 /* Beyond DLR. */
+enum NeoStatus {
+  NEO_OK,             /* nothing has failed in this thread */
+  NEO_BAD_CALL,       /* such as a null pointer, an unknown name, or a run before the inputs are set */
+  NEO_BAD_INPUT,      /* the model cannot take these shapes or values */
+  NEO_BAD_ARTIFACT,   /* the files are missing, damaged, or for another machine */
+  NEO_NO_RESOURCES,   /* memory or file descriptors ran out, or NEO_MEMORY_LIMIT_MB would be passed */
+  NEO_SYSTEM_FAILURE  /* the system or a GPU's driver failed in some other way */
+};
+/* The NeoStatus of this thread's last error. */
+DLR_DLL int NeoGetLastStatus(void);
 DLR_DLL int NeoGetNumThreads(DLRModelHandle* handle, int* threads);
 /* The source layers of a kernel call, and its totals since NeoStartProfile: the multiplications and additions of their
  * convolutions and matrix products, and the seconds taken. Fails past the last call. */

@@ -6,17 +6,17 @@
 #include "session.h"
 
 #define NEED(pointer) \
-  if (!(pointer)) return neo_fail("%s was given a null pointer.", __func__)
+  if (!(pointer)) return neo_fail(NEO_BAD_CALL, "%s was given a null pointer.", __func__)
 
 #define SESSION                                                                      \
-  if (!handle || !*handle) return neo_fail("%s was given a null handle.", __func__); \
+  if (!handle || !*handle) return neo_fail(NEO_BAD_CALL, "%s was given a null handle.", __func__); \
   neo_session* session = *handle;                                                    \
   const neo_model* model __attribute__((unused)) = session->model
 
 /* Declares `spec`, the input or output at `index`. */
 #define TENSOR(kind)                                                                            \
   if (index < 0 || index >= model->kind##_count)                                                \
-    return neo_fail("There is no " #kind " %d: the model has %d.", index, model->kind##_count); \
+    return neo_fail(NEO_BAD_CALL, "There is no " #kind " %d: the model has %d.", index, model->kind##_count); \
   const neo_tensor* spec __attribute__((unused)) = &model->kind##s[index]
 
 /* Declares `index`, that of the input or output called `name`. */
@@ -53,13 +53,13 @@ int CreateDLRModelFromModelElem(DLRModelHandle* handle, const DLRModelElem* elem
     if (elems[i].type == TVM_LIB) library = elems[i].path;
     if (elems[i].type == TVM_PARAMS) params = elems[i].path;
   }
-  if (!library || !params) return neo_fail("Give the paths of compiled.so, as TVM_LIB, and compiled.params, as TVM_PARAMS.");
+  if (!library || !params) return neo_fail(NEO_BAD_CALL, "Give the paths of compiled.so, as TVM_LIB, and compiled.params, as TVM_PARAMS.");
   return create(handle, library, params, dev_type, dev_id);
 }
 
 int CreateDLRPipeline(DLRModelHandle* handle, int num_models, const char** model_paths, int dev_type, int dev_id) {
   (void)handle, (void)num_models, (void)model_paths, (void)dev_type, (void)dev_id;
-  return neo_fail("Pipelines are not supported. Load each model with CreateDLRModel.");
+  return neo_fail(NEO_BAD_CALL, "Pipelines are not supported. Load each model with CreateDLRModel.");
 }
 
 int DeleteDLRModel(DLRModelHandle* handle) {
@@ -78,14 +78,14 @@ int GetDLRDeviceType(const char* model_path) {
 /* Tensors in general */
 
 static int give_size(const int64_t* shape, int rank, int64_t* size, int* dim) {
-  if (!size || !dim) return neo_fail("The size or the rank has nowhere to go: it is a null pointer.");
+  if (!size || !dim) return neo_fail(NEO_BAD_CALL, "The size or the rank has nowhere to go: it is a null pointer.");
   *size = neo_element_count(shape, rank);
   *dim = rank;
   return 0;
 }
 
 static int give_bytes(void* out, const void* data, size_t bytes) {
-  if (bytes && !out) return neo_fail("The result has nowhere to go: it is a null pointer.");
+  if (bytes && !out) return neo_fail(NEO_BAD_CALL, "The result has nowhere to go: it is a null pointer.");
   if (bytes) memcpy(out, data, bytes);
   return 0;
 }
@@ -95,14 +95,14 @@ static uint8_t dlpack_code(const char* dtype) {
 }
 
 static int check_dlpack(const dl_tensor* tensor, const neo_tensor* spec) {
-  if (tensor->device_type != DL_CPU) return neo_fail("The tensor for '%s' is not on the CPU.", spec->name);
+  if (tensor->device_type != DL_CPU) return neo_fail(NEO_BAD_CALL, "The tensor for '%s' is not on the CPU.", spec->name);
   if (tensor->code != dlpack_code(spec->dtype) || tensor->bits != 8 * spec->element_bytes || tensor->lanes != 1)
-    return neo_fail("The tensor for '%s' is not of type %s.", spec->name, spec->dtype);
-  if (tensor->rank < 0 || (tensor->rank && !tensor->shape)) return neo_fail("The tensor for '%s' has no shape.", spec->name);
+    return neo_fail(NEO_BAD_CALL, "The tensor for '%s' is not of type %s.", spec->name, spec->dtype);
+  if (tensor->rank < 0 || (tensor->rank && !tensor->shape)) return neo_fail(NEO_BAD_CALL, "The tensor for '%s' has no shape.", spec->name);
   for (int axis = 0; tensor->strides && axis < tensor->rank; axis++) {
     int64_t dense = neo_element_count(tensor->shape + axis + 1, tensor->rank - axis - 1);
     if (tensor->shape[axis] > 1 && tensor->strides[axis] != dense)
-      return neo_fail("The tensor for '%s' is not dense and row-major.", spec->name);
+      return neo_fail(NEO_BAD_CALL, "The tensor for '%s' is not dense and row-major.", spec->name);
   }
   return 0;
 }
@@ -166,7 +166,7 @@ int GetDLRInput(DLRModelHandle* handle, const char* name, void* out) {
   SESSION;
   NAMED(input);
   const neo_input* input = &session->inputs[index];
-  if (input->bytes < 0) return neo_fail("Input '%s' has not been set.", name);
+  if (input->bytes < 0) return neo_fail(NEO_BAD_CALL, "Input '%s' has not been set.", name);
   return give_bytes(out, input->borrowed ? input->borrowed : input->memory.data, input->bytes);
 }
 
@@ -215,7 +215,7 @@ int GetDLROutputShape(DLRModelHandle* handle, int index, int64_t* shape) {
 int GetDLROutputPtr(DLRModelHandle* handle, int index, const void** out) {
   SESSION;
   TENSOR(output);
-  if (!session->has_outputs) return neo_fail("There are no outputs: the model has not run, or its last run failed.");
+  if (!session->has_outputs) return neo_fail(NEO_BAD_CALL, "There are no outputs: the model has not run, or its last run failed.");
   GIVE(out, session->outputs[index].data);
 }
 
@@ -243,7 +243,7 @@ int GetDLROutputTensor(DLRModelHandle* handle, int index, void* out) {
   if (check_dlpack(tensor, spec)) return -1;
   int64_t count = neo_element_count(neo_session_output_shape(session, index), spec->rank);
   if (session->has_outputs && neo_element_count(tensor->shape, tensor->rank) != count)
-    return neo_fail("The tensor for '%s' must have %lld elements.", spec->name, (long long)count);
+    return neo_fail(NEO_BAD_CALL, "The tensor for '%s' must have %lld elements.", spec->name, (long long)count);
   return GetDLROutput(handle, index, (char*)tensor->data + tensor->byte_offset);
 }
 
@@ -257,7 +257,7 @@ int GetDLROutputManagedTensorPtr(DLRModelHandle* handle, int index, const void**
   const neo_tensor* spec = &session->model->outputs[index];
   size_t shape_bytes = spec->rank * sizeof(int64_t), bytes = output_bytes(session, index);
   dl_managed_tensor* managed = malloc(sizeof *managed + shape_bytes + bytes);
-  if (!managed) return neo_fail("Out of memory.");
+  if (!managed) return neo_out_of_memory();
   int64_t* shape = memcpy(managed + 1, neo_session_output_shape(session, index), shape_bytes);
   void* copy = memcpy(shape + spec->rank, data, bytes);
   dl_tensor tensor = {copy, DL_CPU, 0, spec->rank, dlpack_code(spec->dtype), 8 * spec->element_bytes, 1, shape, NULL, 0};
@@ -275,13 +275,13 @@ int GetDLRNumWeights(DLRModelHandle* handle, int* count) {
 
 int GetDLRWeightName(DLRModelHandle* handle, int index, const char** name) {
   (void)handle, (void)name;
-  return neo_fail("There is no weight %d: weights are packed into the model.", index);
+  return neo_fail(NEO_BAD_CALL, "There is no weight %d: weights are packed into the model.", index);
 }
 
 int SetDLRNumThreads(DLRModelHandle* handle, int threads) {
   SESSION;
   if (threads < 0 || threads > NEO_MAX_THREADS)
-    return neo_fail("The thread count must be from 0 to %d, not %d.", NEO_MAX_THREADS, threads);
+    return neo_fail(NEO_BAD_CALL, "The thread count must be from 0 to %d, not %d.", NEO_MAX_THREADS, threads);
   neo_session_set_threads(session, threads, session->pinned);
   return 0;
 }
@@ -315,14 +315,14 @@ int NeoStartProfile(DLRModelHandle* handle) {
   free(session->profile);
   session->profile = calloc(2 * model->call_count + 1, sizeof(double));
   session->run.operations = session->profile ? session->profile + model->call_count : NULL;
-  return session->profile ? 0 : neo_fail("Out of memory.");
+  return session->profile ? 0 : neo_out_of_memory();
 }
 
 int NeoGetProfile(DLRModelHandle* handle, int call, const char** layers, double* operations, double* seconds) {
   SESSION;
   NEED(layers);
   NEED(operations);
-  if (!session->profile || call < 0 || call >= model->call_count) return neo_fail("There is no profile of call %d.", call);
+  if (!session->profile || call < 0 || call >= model->call_count) return neo_fail(NEO_BAD_CALL, "There is no profile of call %d.", call);
   *layers = model->call_layers[call];
   *operations = session->run.operations[call];
   GIVE(seconds, session->profile[call]);

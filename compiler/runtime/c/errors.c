@@ -2,12 +2,13 @@
 
 #include <stdarg.h>
 
-#include "dlr.h"
 #include "libc.h"
 
 static _Thread_local char last_error[2048];
+static _Thread_local enum NeoStatus last_status;
 
-int neo_fail(const char* format, ...) {
+int neo_fail(enum NeoStatus status, const char* format, ...) {
+  last_status = status;
   char text[sizeof last_error];
   va_list arguments;
   va_start(arguments, format);
@@ -30,3 +31,5 @@ void neo_append(char* text, size_t capacity, const char* format, ...) {
 }
 
 const char* DLRGetLastError(void) { return last_error; }
+
+int NeoGetLastStatus(void) { return last_status; }

@@ -5,8 +5,11 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Records the message, and returns -1. */
-__attribute__((format(printf, 1, 2))) int neo_fail(const char* format, ...);
+#include "dlr.h"
+
+/* Records the status and the message, and returns -1. */
+__attribute__((format(printf, 2, 3))) int neo_fail(enum NeoStatus status, const char* format, ...);
+static inline int neo_out_of_memory(void) { return neo_fail(NEO_NO_RESOURCES, "Out of memory."); }
 
 /* Appends to a string, as far as it fits. */
 __attribute__((format(printf, 3, 4))) void neo_append(char* text, size_t capacity, const char* format, ...);

@@ -35,11 +35,14 @@ typedef struct {
   void *context, *stream, *module, **kernels;
 } cuda_state;
 
+enum { CUDA_ERROR_OUT_OF_MEMORY = 2 };
+
 static int check(cuda_state* cuda, int status, const char* what) {
   if (!status) return 0;
   const char* reason = NULL;
   cuda->api.cuGetErrorString(status, &reason);
-  return neo_fail("%s: %s (error %d).", what, reason ? reason : "no reason is given", status);
+  enum NeoStatus kind = status == CUDA_ERROR_OUT_OF_MEMORY ? NEO_NO_RESOURCES : NEO_SYSTEM_FAILURE;
+  return neo_fail(kind, "%s: %s (error %d).", what, reason ? reason : "no reason is given", status);
 }
 
 static void attach(void* state, int yes) {
@@ -58,7 +61,7 @@ static int load_kernels(cuda_state* cuda, const neo_gpu_code* code) {
     break;
   }
   if (check(cuda, status, "This GPU or its driver cannot load the model's kernels")) return -1;
-  if (!(cuda->kernels = calloc(code->kernel_count + 1, sizeof(void*)))) return neo_fail("Out of memory.");
+  if (!(cuda->kernels = calloc(code->kernel_count + 1, sizeof(void*)))) return neo_out_of_memory();
   for (int i = 0; i < code->kernel_count; i++)
     if (CALL(cuModuleGetFunction, &cuda->kernels[i], cuda->module, code->kernel_names[i])) return -1;
   return CALL(cuStreamCreate, &cuda->stream, NON_BLOCKING);

@@ -49,7 +49,7 @@ typedef struct {
 } opencl_state;
 
 static int check(int status, const char* function) {
-  return status ? neo_fail("OpenCL failed in %s, with error %d.", function, status) : 0;
+  return status ? neo_fail(NEO_SYSTEM_FAILURE, "OpenCL failed in %s, with error %d.", function, status) : 0;
 }
 
 /* Devices are numbered across platforms. Those that are not GPUs count only where there is no GPU. */
@@ -64,7 +64,7 @@ static int find_device(opencl_state* cl, int index) {
     }
   }
   if (index < 0 || index >= MAX_FOUND || (unsigned)index >= found)
-    return neo_fail("There is no OpenCL device number %d: the driver lists %u.", index, found);
+    return neo_fail(NEO_SYSTEM_FAILURE, "There is no OpenCL device number %d: the driver lists %u.", index, found);
   cl->device = devices[index];
   return 0;
 }
@@ -77,7 +77,7 @@ static int build(opencl_state* cl, const neo_gpu_code* code) {
   cl->api.clGetProgramBuildInfo(cl->program, cl->device, PROGRAM_BUILD_LOG, 0, NULL, &size);
   char* log = calloc(size + 1, 1);
   if (log) cl->api.clGetProgramBuildInfo(cl->program, cl->device, PROGRAM_BUILD_LOG, size, log, NULL);
-  neo_fail("The OpenCL driver cannot build the model's kernels (error %d): %.400s", status, log ? log : "");
+  neo_fail(NEO_SYSTEM_FAILURE, "The OpenCL driver cannot build the model's kernels (error %d): %.400s", status, log ? log : "");
   free(log);
   return -1;
 }
@@ -92,7 +92,7 @@ static int open_opencl(void* state, const neo_gpu_code* code, int index) {
       MAKE(cl->context, clCreateContext, NULL, 1, &cl->device, NULL, NULL) ||
       MAKE(cl->queue, clCreateCommandQueue, cl->context, cl->device, 0) || build(cl, code))
     return -1;
-  if (!(cl->kernels = calloc(code->kernel_count + 1, sizeof(void*)))) return neo_fail("Out of memory.");
+  if (!(cl->kernels = calloc(code->kernel_count + 1, sizeof(void*)))) return neo_out_of_memory();
   for (int i = 0; i < code->kernel_count; i++)
     if (MAKE(cl->kernels[i], clCreateKernel, cl->program, code->kernel_names[i])) return -1;
   return 0;

@@ -27,17 +27,17 @@ static bool driver_is_inherited(void) { return driver_process && driver_process 
 
 int neo_gpu_check_process(void) {
   if (!driver_is_inherited()) return 0;
-  return neo_fail("A GPU cannot be used in a process forked from one that used it. Fork before loading a GPU model, or "
+  return neo_fail(NEO_SYSTEM_FAILURE, "A GPU cannot be used in a process forked from one that used it. Fork before loading a GPU model, or "
                   "start the process with spawn.");
 }
 
 int neo_open_driver(const char* api, const char* const* names, const char* const* symbols, void* functions) {
   void* library = NULL; /* never closed: drivers start threads of their own */
   for (const char* const* name = names; *name && !library; name++) library = os_open_system_library(*name);
-  if (!library) return neo_fail("There is no %s device: its driver, %s, is not installed.", api, names[0]);
+  if (!library) return neo_fail(NEO_SYSTEM_FAILURE, "There is no %s device: its driver, %s, is not installed.", api, names[0]);
   for (int i = 0; symbols[i]; i++) {
     void* function = os_find_symbol(library, symbols[i]);
-    if (!function) return neo_fail("The %s driver is too old: it lacks %s.", api, symbols[i]);
+    if (!function) return neo_fail(NEO_SYSTEM_FAILURE, "The %s driver is too old: it lacks %s.", api, symbols[i]);
     memcpy((char*)functions + i * sizeof function, &function, sizeof function);
   }
   return 0;
@@ -50,7 +50,7 @@ neo_gpu* neo_gpu_open(const neo_model* model, int index, const void* weights, in
   const neo_launcher* launcher = model->device == NEO_DEVICE_CUDA ? &neo_cuda_launcher : &neo_opencl_launcher;
   neo_gpu* gpu = calloc(1, sizeof *gpu + (spaces + 1) * sizeof(gpu_space));
   void* state = calloc(1, launcher->state_bytes);
-  if (!gpu || !state) return free(gpu), free(state), neo_fail("Out of memory."), NULL;
+  if (!gpu || !state) return free(gpu), free(state), neo_out_of_memory(), NULL;
   *gpu = (neo_gpu){model, launcher, state, spaces};
   if (!launcher->open(state, &model->gpu, index)) {
     int failed = neo_gpu_begin(gpu) || neo_gpu_write(gpu, NEO_WEIGHT_SPACE, weights, weight_bytes) || launcher->wait(state);
@@ -90,7 +90,7 @@ int neo_gpu_reserve(neo_gpu* gpu, int space, int64_t bytes) {
   gpu_space* own = &gpu->spaces[space];
   if (bytes < 1) bytes = 1;
   if (bytes <= own->capacity) return 0;
-  if ((uint64_t)bytes > SIZE_MAX / 2) return neo_fail("Out of memory: %lld bytes are needed.", (long long)bytes);
+  if ((uint64_t)bytes > SIZE_MAX / 2) return neo_fail(NEO_NO_RESOURCES, "Out of memory: %lld bytes are needed.", (long long)bytes);
   if (own->capacity) gpu->launcher->release(gpu->state, own->memory);
   own->capacity = gpu->launcher->allocate(gpu->state, &own->memory, bytes) ? 0 : bytes;
   return own->capacity ? 0 : -1;

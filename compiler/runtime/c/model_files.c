@@ -5,7 +5,7 @@
 #include "libc.h"
 
 #define PARAMS_MAGIC "NEOPARAM"
-#define PARAMS_VERSION 1
+#define PARAMS_VERSION 2
 #define HEADER_BYTES 4096
 #define CHECKSUM_BLOCK 4096
 /* Sharing smaller weights between processes saves little, and a copy is safe from being overwritten. */
@@ -53,7 +53,7 @@ int neo_find_file(const char* places, const char* name, char* found) {
     if (names_file(found, name)) return 0;
     next += length;
   }
-  return neo_fail("There is no %s in '%s'. Give the folder that the artifact was unpacked into.", name, places);
+  return neo_fail(NEO_BAD_ARTIFACT, "There is no %s in '%s'. Give the folder that the artifact was unpacked into.", name, places);
 }
 
 static int open_library(neo_files* files, const char* path, const params_header* header) {
@@ -62,7 +62,7 @@ static int open_library(neo_files* files, const char* path, const params_header*
   if (image.size == header->library_bytes && checksum(image.data, image.size) == header->library_checksum) {
     files->library = os_open_library(path, &image, header->digest, NEO_DIGEST_BYTES);
   } else {
-    neo_fail("%s does not match compiled.params: it is damaged, or they come from different builds.", path);
+    neo_fail(NEO_BAD_ARTIFACT, "%s does not match compiled.params: it is damaged, or they come from different builds.", path);
   }
   os_close_file(&image);
   return files->library ? 0 : -1;
@@ -73,7 +73,7 @@ static int check_cpu(const neo_model* model) {
   for (const char* const* feature = model->features; *feature; feature++)
     if (!neo_cpu_has(*feature)) neo_append(missing, sizeof missing, "%s%s", *missing ? ", " : "", *feature);
   if (!*missing) return 0;
-  return neo_fail("This model was compiled for %s, but this CPU lacks %s. Compile it for this device.", model->target,
+  return neo_fail(NEO_BAD_ARTIFACT, "This model was compiled for %s, but this CPU lacks %s. Compile it for this device.", model->target,
                   missing);
 }
 
@@ -81,9 +81,9 @@ static int open_params(os_file* params, const char* params_path, size_t copy_lim
   if (os_open_file(params, params_path, copy_limit)) return -1;
   const params_header* header = (const params_header*)params->data;
   if (params->size < HEADER_BYTES || memcmp(header->magic, PARAMS_MAGIC, sizeof header->magic))
-    return neo_fail("%s is truncated, or was not written by neo-compile.", params_path);
+    return neo_fail(NEO_BAD_ARTIFACT, "%s is truncated, or was not written by neo-compile.", params_path);
   if (header->version != PARAMS_VERSION)
-    return neo_fail("%s has format version %llu. Use the libdlr.so that came with it.", params_path,
+    return neo_fail(NEO_BAD_ARTIFACT, "%s has format version %llu. Use the libdlr.so that came with it.", params_path,
                     (unsigned long long)header->version);
   return 0;
 }
@@ -98,14 +98,14 @@ int neo_read_device(const char* params_path) {
 int neo_open_files(neo_files* files, const char* library_path, const char* params_path) {
   if (open_params(&files->params, params_path, WEIGHT_COPY_LIMIT)) return -1;
   const params_header* header = (const params_header*)files->params.data;
-  if (!weights_are_whole(&files->params)) return neo_fail("%s is truncated or damaged.", params_path);
+  if (!weights_are_whole(&files->params)) return neo_fail(NEO_BAD_ARTIFACT, "%s is truncated or damaged.", params_path);
   if (open_library(files, library_path, header)) return -1;
 
   const neo_model* model = os_find_symbol(files->library, NEO_MODEL_SYMBOL);
   if (!model || model->abi_version != NEO_ABI_VERSION)
-    return neo_fail("%s needs another version of the runtime. Use the libdlr.so that came with it.", library_path);
+    return neo_fail(NEO_BAD_ARTIFACT, "%s needs another version of the runtime. Use the libdlr.so that came with it.", library_path);
   if (memcmp(model->digest, header->digest, NEO_DIGEST_BYTES))
-    return neo_fail("%s and %s come from different builds.", library_path, params_path);
+    return neo_fail(NEO_BAD_ARTIFACT, "%s and %s come from different builds.", library_path, params_path);
   files->model = model;
   files->weights = files->params.data + HEADER_BYTES;
   files->weight_bytes = header->weight_bytes;
@@ -121,7 +121,7 @@ int neo_check_weights_unchanged(neo_files* files) {
     os_accept_file(&files->params);
     return 0;
   }
-  return neo_fail("compiled.params was overwritten while mapped. Load the model again; to replace a model that is in "
+  return neo_fail(NEO_SYSTEM_FAILURE, "compiled.params was overwritten while mapped. Load the model again; to replace a model that is in "
                   "use, rename the new files into place.");
 }
 

@@ -68,6 +68,7 @@ typedef struct {
   const neo_tensor* inputs;
   const neo_tensor* outputs;
   const char* const* size_names;
+  const int64_t* size_minimums; /* 0 for a free dimension that may be empty, or else 1 */
   const char* const* call_layers; /* each call's source layers */
   const char* const* call_operators; /* and their kinds */
   int32_t (*prepare)(neo_run*); /* runs once, at load */

@@ -41,19 +41,23 @@ static char* read_whole(int descriptor, size_t size) {
   return data;
 }
 
+static enum NeoStatus status_of_errno(void) {
+  return errno == ENOMEM || errno == EMFILE || errno == ENFILE ? NEO_NO_RESOURCES : NEO_SYSTEM_FAILURE;
+}
+
 int os_open_file(os_file* file, const char* path, size_t copy_limit) {
   struct stat status;
   int descriptor = open(path, O_RDONLY | O_CLOEXEC);
-  if (descriptor < 0) return neo_fail("Cannot open %s: %s.", path, strerror(errno));
+  if (descriptor < 0) return neo_fail(status_of_errno(), "Cannot open %s: %s.", path, strerror(errno));
   if (fstat(descriptor, &status) || !S_ISREG(status.st_mode) || status.st_size == 0 || (uint64_t)status.st_size > SIZE_MAX) {
     close(descriptor);
-    return neo_fail("%s is empty, too large for this device, or not a file.", path);
+    return neo_fail(NEO_BAD_ARTIFACT, "%s is empty, too large for this device, or not a file.", path);
   }
   size_t size = status.st_size;
   bool mapped = size > copy_limit;
   char* data = mapped ? mmap(NULL, size, PROT_READ, MAP_PRIVATE, descriptor, 0) : read_whole(descriptor, size);
   if (!data || data == MAP_FAILED) {
-    neo_fail("Cannot read %s: %s.", path, strerror(errno));
+    neo_fail(status_of_errno(), "Cannot read %s: %s.", path, strerror(errno));
     close(descriptor);
     return -1;
   }
@@ -100,7 +104,9 @@ void* os_open_library(const char* path, const os_file* image, const uint8_t* dig
   if (!library) library = posix_open_uniquely(path, digest, digest_bytes);
   if (!library) {
     const char *reason = dlerror(), *after_name = strstr(reason, ": ");
-    neo_fail("Cannot load %s: %s.", path, after_name ? after_name + 2 : reason);
+    /* The dynamic loader gives its reason only as text. */
+    bool shortage = strstr(reason, " map ") || strstr(reason, strerror(ENOMEM)) || strstr(reason, strerror(EMFILE));
+    neo_fail(shortage ? NEO_NO_RESOURCES : NEO_SYSTEM_FAILURE, "Cannot load %s: %s.", path, after_name ? after_name + 2 : reason);
   }
   return library;
 }

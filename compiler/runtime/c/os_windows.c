@@ -28,7 +28,7 @@ int os_open_file(os_file* file, const char* path, size_t copy_limit) {
   (void)copy_limit;
   wchar_t wide[OS_MAX_PATH];
   HANDLE handle = CreateFileW(widen(wide, path), GENERIC_READ, FILE_SHARE_READ, NULL, OPEN_EXISTING, 0, NULL);
-  if (handle == INVALID_HANDLE_VALUE) return neo_fail("Cannot open %s: Windows error %lu.", path, GetLastError());
+  if (handle == INVALID_HANDLE_VALUE) return neo_fail(NEO_SYSTEM_FAILURE, "Cannot open %s: Windows error %lu.", path, GetLastError());
   LARGE_INTEGER length;
   size_t size = GetFileSizeEx(handle, &length) && (uint64_t)length.QuadPart <= SIZE_MAX ? length.QuadPart : 0, done = 0;
   char* data = size ? os_allocate(size) : NULL;
@@ -37,7 +37,7 @@ int os_open_file(os_file* file, const char* path, size_t copy_limit) {
   CloseHandle(handle);
   if (!data || done < size) {
     if (data) os_release(data, size);
-    return neo_fail("Cannot read %s: it is empty, or too large for the memory.", path);
+    return neo_fail(NEO_NO_RESOURCES, "Cannot read %s: it is empty, or too large for the memory.", path);
   }
   *file = (os_file){data, size, -1, 0};
   return 0;
@@ -65,7 +65,7 @@ void* os_open_library(const char* path, const os_file* image, const uint8_t* dig
     if (written == image->size) library = LoadLibraryW(copy);
   }
   if (library) return library;
-  neo_fail("Cannot load %s from a copy in the temporary folder: Windows error %lu.", path, GetLastError());
+  neo_fail(NEO_SYSTEM_FAILURE, "Cannot load %s from a copy in the temporary folder: Windows error %lu.", path, GetLastError());
   DeleteFileW(copy);
   return NULL;
 }

@@ -7,6 +7,7 @@
 #define MIN_TASK_WORK 16384 /* vector operations: a few microseconds, which is about what handing over a task costs */
 #define TASKS_PER_THREAD 4
 #define SHAPE_TEXT 256
+#define UNSET (-1)
 
 static const char* const FAULTS[] = {
     [NEO_FAULT_INDEX] = "An index is out of range",
@@ -27,7 +28,7 @@ static int32_t reserve(neo_run* run, int32_t region, int64_t bytes, int32_t keep
   int64_t total = bytes;
   for (int i = 0; i < session->model->region_count; i++) total += i == region ? 0 : session->regions[i].capacity;
   if (total > session->memory_limit)
-    return neo_fail("These input shapes need %lld MiB of working memory, over the limit of %lld MiB (NEO_MEMORY_LIMIT_MB).",
+    return neo_fail(NEO_NO_RESOURCES, "These input shapes need %lld MiB of working memory, over the limit of %lld MiB (NEO_MEMORY_LIMIT_MB).",
                     (long long)(total >> 20), (long long)(session->memory_limit >> 20));
   int space = NEO_REGION_SPACE(session->model, region);
   if (session->gpu) return neo_gpu_reserve(session->gpu, space, bytes);
@@ -39,7 +40,7 @@ static int32_t reserve(neo_run* run, int32_t region, int64_t bytes, int32_t keep
 static int report(const neo_session* session, int32_t call, int32_t fault) {
   if (!fault) return 0;
   const char *layers = session->model->call_layers[call], *kinds = session->model->call_operators[call];
-  return neo_fail(*kinds ? "%s in layer '%s' (%s)." : "%s in layer '%s'.", FAULTS[fault], layers, kinds);
+  return neo_fail(NEO_BAD_INPUT, *kinds ? "%s in layer '%s' (%s)." : "%s in layer '%s'.", FAULTS[fault], layers, kinds);
 }
 
 static int wait_for_gpu(const neo_session* session) {
@@ -75,8 +76,8 @@ static int32_t launch(neo_run* run, int32_t call, neo_kernel kernel, void* const
 
 static int32_t refuse(neo_run* run, const char* message, int64_t left, int64_t right) {
   (void)run;
-  if (left == right) return neo_fail("The input shapes do not suit %s.", message);
-  return neo_fail("The input shapes do not suit %s; they are %lld and %lld.", message, (long long)left, (long long)right);
+  if (left == right) return neo_fail(NEO_BAD_INPUT, "The input shapes do not suit %s.", message);
+  return neo_fail(NEO_BAD_INPUT, "The input shapes do not suit %s; they are %lld and %lld.", message, (long long)left, (long long)right);
 }
 
 /* Opening and closing */
@@ -112,14 +113,14 @@ static int allocate_state(neo_session* session) {
     for (int axis = 0; shape && axis < spec->rank; axis++) shape[axis] = spec->shape[axis] < 0 ? -1 : spec->shape[axis];
     session->inputs[i] = (neo_input){.shape = shape, .bytes = -1};
   }
-  return failed ? neo_fail("Out of memory.") : 0;
+  return failed ? neo_out_of_memory() : 0;
 }
 
 static int open_device(neo_session* session, int device, int index) {
   static const char* const names[] = {[NEO_DEVICE_CPU] = "the CPU", [NEO_DEVICE_CUDA] = "CUDA", [NEO_DEVICE_OPENCL] = "OpenCL"};
   const neo_model* model = session->model;
   if (device & (device - 1) || !(device & model->devices_accepted))
-    return neo_fail("This model was compiled for %s (device type %d), but device type %d was asked for.",
+    return neo_fail(NEO_BAD_CALL, "This model was compiled for %s (device type %d), but device type %d was asked for.",
                     names[model->device], model->device, device);
   session->run.spaces[NEO_WEIGHT_SPACE] = (char*)session->files.weights;
   if (model->device == NEO_DEVICE_CPU) return 0;
@@ -129,7 +130,7 @@ static int open_device(neo_session* session, int device, int index) {
 
 neo_session* neo_session_open(const char* library_path, const char* params_path, int device, int index) {
   neo_session* session = calloc(1, sizeof *session);
-  if (!session) return neo_fail("Out of memory."), NULL;
+  if (!session) return neo_out_of_memory(), NULL;
   if (neo_open_files(&session->files, library_path, params_path) == 0) {
     session->model = session->files.model;
     session->memory_limit = from_environment("NEO_MEMORY_LIMIT_MB", 1 << 30, DEFAULT_MEMORY_LIMIT_MB) << 20;
@@ -173,7 +174,7 @@ int neo_find_tensor(const neo_tensor* tensors, int count, const char* kind, cons
     if (!strcmp(tensors[i].name, name)) return i;
   char names[1024] = "";
   for (int i = 0; i < count; i++) neo_append(names, sizeof names, "%s'%s'", i ? ", " : "", tensors[i].name);
-  return neo_fail("The model has no %s '%s'. Its %ss are: %s.", kind, name, kind, names);
+  return neo_fail(NEO_BAD_CALL, "The model has no %s '%s'. Its %ss are: %s.", kind, name, kind, names);
 }
 
 int64_t neo_element_count(const int64_t* shape, int rank) {
@@ -208,16 +209,16 @@ int neo_session_set_input(neo_session* session, int index, const int64_t* shape,
 
   bool fits = rank == spec->rank;
   for (int axis = 0; fits && axis < rank; axis++)
-    fits = spec->shape[axis] < 0 ? shape[axis] >= 1 : shape[axis] == spec->shape[axis];
+    fits = spec->shape[axis] < 0 ? shape[axis] >= session->model->size_minimums[-1 - spec->shape[axis]] : shape[axis] == spec->shape[axis];
   char given[SHAPE_TEXT], wanted[SHAPE_TEXT];
   if (!fits)
-    return neo_fail("Input '%s' has shape %s, but the model takes %s.", spec->name, show_shape(given, shape, rank, NULL),
+    return neo_fail(NEO_BAD_INPUT, "Input '%s' has shape %s, but the model takes %s.", spec->name, show_shape(given, shape, rank, NULL),
                     show_shape(wanted, spec->shape, spec->rank, session->model->size_names));
   int64_t count = neo_element_count(shape, rank);
   if (count > session->memory_limit / spec->element_bytes)
-    return neo_fail("Input '%s' has shape %s, over the limit of %lld MiB (NEO_MEMORY_LIMIT_MB).", spec->name,
+    return neo_fail(NEO_NO_RESOURCES, "Input '%s' has shape %s, over the limit of %lld MiB (NEO_MEMORY_LIMIT_MB).", spec->name,
                     show_shape(given, shape, rank, NULL), (long long)(session->memory_limit >> 20));
-  if (count && !data) return neo_fail("The data for input '%s' is a null pointer.", spec->name);
+  if (count && !data) return neo_fail(NEO_BAD_CALL, "The data for input '%s' is a null pointer.", spec->name);
   if (neo_block_reserve(&input->memory, count * spec->element_bytes)) return -1;
 
   for (int axis = 0; axis < rank; axis++) input->shape[axis] = shape[axis];
@@ -231,21 +232,22 @@ int neo_session_set_input(neo_session* session, int index, const int64_t* shape,
 static int bind_inputs(neo_session* session) {
   const neo_model* model = session->model;
   int64_t* sizes = session->run.sizes;
-  memset(sizes, 0, model->size_count * sizeof *sizes);
+  for (int i = 0; i < model->size_count; i++) sizes[i] = UNSET;
   for (int i = 0; i < model->input_count; i++) {
     const neo_tensor* spec = &model->inputs[i];
     const neo_input* input = &session->inputs[i];
-    if (input->bytes < 0) return neo_fail("Input '%s' has not been set.", spec->name);
-    if (input->borrowed) memcpy(input->memory.data, input->borrowed, input->bytes);
+    if (input->bytes < 0) return neo_fail(NEO_BAD_CALL, "Input '%s' has not been set.", spec->name);
+    if (input->borrowed && input->bytes) memcpy(input->memory.data, input->borrowed, input->bytes);
     for (int axis = 0; axis < spec->rank; axis++) {
       int64_t free = -1 - spec->shape[axis];
       if (free < 0) continue;
-      if (sizes[free] && sizes[free] != input->shape[axis])
-        return neo_fail("The inputs disagree on '%s': it is %lld in '%s', but %lld elsewhere.", model->size_names[free],
+      if (sizes[free] != UNSET && sizes[free] != input->shape[axis])
+        return neo_fail(NEO_BAD_INPUT, "The inputs disagree on '%s': it is %lld in '%s', but %lld elsewhere.", model->size_names[free],
                         (long long)input->shape[axis], spec->name, (long long)sizes[free]);
       sizes[free] = input->shape[axis];
     }
   }
+  for (int i = 0; i < model->size_count; i++) sizes[i] = sizes[i] == UNSET ? 0 : sizes[i]; /* the driver's own */
   return 0;
 }
 
@@ -283,7 +285,7 @@ static int run_on_gpu(neo_session* session) {
 
 int neo_session_run(neo_session* session) {
   if (atomic_flag_test_and_set(&session->running))
-    return neo_fail("This handle is already running. Give each thread a handle of its own.");
+    return neo_fail(NEO_BAD_CALL, "This handle is already running. Give each thread a handle of its own.");
   if (session->pool && neo_pool_is_orphaned(session->pool))
     neo_session_set_threads(session, session->threads, session->pinned);
   session->has_outputs = !bind_inputs(session) && !(session->gpu ? run_on_gpu : run_on_cpu)(session);

@@ -25,7 +25,8 @@ def read(text: str, specs: Sequence[Spec], framework: str, max_bytes: int) -> np
     if len(lines) * width * 8 > max_bytes:
         raise Refusal(413, f"{len(lines):,} rows of {width:,} columns are too many for one request. Send fewer.")
     meaning = spec.get("absent") or ("zero" if framework in _SPARSE_MEANS_ZERO else "missing")
-    places, values = [], []
+    places: list[int] = []
+    values: list[float] = []
     for row, (number, line) in enumerate(lines):
         entries = _entries(number, line.split(), spec)
         if len(entries) < width and meaning not in _ABSENT:

@@ -107,15 +107,15 @@ def _ignoring_nan(kind: str) -> Conversion:
     return promoted(lambda o, x, y: o.Where(x.equals(x), o.Where(y.equals(y), o.node(kind, x, y), x), y))
 
 
-def _scaled_product(o: Writer, x: Any, y: Any, z: Any, scale: Any, kind: str) -> Term:
+def _scaled_product(kind: str, o: Writer, x: Any, y: Any, z: Any, scale: Any) -> Term:
     dtype = result_type(x, y, z, floating=kind == "Div")
     x, y, z, scale = (o.term(operand, dtype) for operand in (x, y, z, scale))
     return x + o.node(kind, scale * y, z)
 
 
 CONVERSIONS: dict[str, Conversion] = {
-    "addcdiv": lambda o, *operands: _scaled_product(o, *operands, kind="Div"),
-    "addcmul": lambda o, *operands: _scaled_product(o, *operands, kind="Mul"),
+    "addcdiv": lambda o, *operands: _scaled_product("Div", o, *operands),
+    "addcmul": lambda o, *operands: _scaled_product("Mul", o, *operands),
     "angle": on_floats(lambda o, x: o.Where(o.IsNaN(x), x, (x < 0).to(x.dtype) * math.pi)),
     "atan2": on_floats(_atan2),
     "copysign": on_floats(_copy_sign),

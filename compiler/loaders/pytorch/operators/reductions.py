@@ -59,6 +59,7 @@ def _moments(o: Writer, x: Term, *settings: Any) -> tuple[Term, Term]:
     """The variance and the mean. Older overloads say `unbiased` for a correction of 1, and one takes nothing else."""
     axes, correction, keep = settings if len(settings) == 3 else (None, *settings, False)
     axes = _axes(x, axes)
+    keep = bool(keep)
     wide = x.to(working_type(x.dtype))
     mean = _reduce(o, "ReduceMean", wide, axes, True)
     centred = wide - mean

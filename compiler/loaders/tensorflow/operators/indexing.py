@@ -141,7 +141,7 @@ def gather(w: OnnxWriter, x: Wire, indices: Wire, axis: int, batch: int) -> Wire
 def reshape(w: OnnxWriter, o: Any, x: Wire, shape: Wire) -> Wire:
     """A 0 is an empty axis, where ONNX by default would copy the input's extent."""
     sizes = w.joined(w.integers(shape)) if shape.data is None else shape.known()
-    return w.Reshape(x, sizes, allowzero=int(shape.data is None or 0 in sizes))
+    return w.Reshape(x, sizes, allowzero=int(isinstance(sizes, Wire) or 0 in sizes))
 
 
 def space_to_batch(w: OnnxWriter, o: Any, x: Wire, block: Wire, widths: Wire) -> Wire:

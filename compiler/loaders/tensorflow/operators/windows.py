@@ -127,6 +127,7 @@ def input_gradient(w: OnnxWriter, o: Any, shape: Wire, kernel: Wire, x: Wire) ->
 CONVERTERS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("AvgPool", "AvgPool3D"), partial(pool, "AveragePool")),
     **dict.fromkeys(("MaxPool", "MaxPoolV2", "MaxPool3D"), partial(pool, "MaxPool")),
-    **dict.fromkeys(("Conv2DBackpropInput", "Conv3DBackpropInputV2"), input_gradient),
+    "Conv2DBackpropInput": input_gradient,
+    "Conv3DBackpropInputV2": input_gradient,
     "ExtractImagePatches": patches,
 }
