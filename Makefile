@@ -4,6 +4,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 TOOLS := $(VENV)/tools
 TRITON ?= $(VENV)/triton
+CHECK := PYTHONPATH=tests/helpers:tests/long $(BIN)/python
 
 .PHONY: demo test lint lint-deploy test-image test-watch test-browser test-long test-operators test-windows
 .PHONY: test-targets test-conformance test-random test-scale test-exports test-install test-triton benchmark
@@ -28,39 +29,39 @@ lint-deploy: $(VENV)/.dev $(TOOLS)
 	$(BIN)/kubernetes-validate --strict examples/deploy/kubernetes-job.yaml
 
 test-image: $(VENV)/.dev
-	sh tests/build_image.sh build/image --build-arg FRAMEWORKS=$(FRAMEWORKS)
-	$(BIN)/pytest -qs tests/check_image.py
+	sh tests/long/build_image.sh build/image --build-arg FRAMEWORKS=$(FRAMEWORKS)
+	$(BIN)/pytest -qs tests/long/check_image.py
 
 test-watch test-browser: test-%: $(VENV)/.dev
-	$(BIN)/pytest -qs tests/check_$*.py
+	$(BIN)/pytest -qs tests/long/check_$*.py
 
 test-triton: $(VENV)/.dev $(TRITON)/.ready
-	NEO_PYTHON=$(abspath $(BIN))/python $(TRITON)/bin/pytest -q --noconftest tests/check_triton.py
+	NEO_PYTHON=$(abspath $(BIN))/python $(TRITON)/bin/pytest -q --noconftest tests/long/check_triton.py
 
 test-long: $(VENV)/.dev
 	NEO_TEST_LONG=1 $(BIN)/pytest -q -n auto --seeds 10
 
 test-operators: $(VENV)/.dev
-	NEO_TEST_TARGET=$(TARGET) $(BIN)/pytest -q -n auto tests/test_*operators.py
+	NEO_TEST_TARGET=$(TARGET) $(BIN)/pytest -q -n auto tests/importer/test_*operators.py
 
 test-windows: $(VENV)/.dev
 	mkdir -p build
 	NEO_WINE=wine WINEPREFIX=$(CURDIR)/build/wine WINEDEBUG=-all WINEDLLOVERRIDES=mscoree,mshtml= \
-		$(BIN)/pytest -q tests/test_targets.py -k wine
+		$(BIN)/pytest -q tests/targets/test_targets.py -k wine
 
 test-targets: $(VENV)/.benchmarks
 	$(BIN)/python benchmarks/targets.py
 
 test-conformance: $(VENV)/.dev
-	$(BIN)/python tests/conformance.py
+	$(CHECK) -m conformance
 
 test-random: $(VENV)/.dev
-	$(BIN)/python tests/random_graphs.py
+	$(CHECK) -m random_graphs
 
 test-sweeps: test-sweep-pytorch test-sweep-tensorflow test-sweep-tflite
 
 test-sweep-pytorch test-sweep-tensorflow test-sweep-tflite: test-sweep-%: $(VENV)/.dev
-	PYTHONPATH=tests $(BIN)/python -m sweeps.$*_operators
+	$(CHECK) -m sweeps.$*_operators
 
 test-scale: $(VENV)/.base
 	$(BIN)/python benchmarks/scale.py
@@ -69,7 +70,7 @@ test-exports: $(VENV)/.benchmarks
 	$(BIN)/python benchmarks/exports.py
 
 test-install: $(VENV)/.base
-	sh tests/fresh_install.sh $(BIN)/python
+	sh tests/long/fresh_install.sh $(BIN)/python
 
 benchmark: $(VENV)/.benchmarks
 	$(BIN)/python benchmarks/models.py

@@ -1,7 +1,7 @@
 """float32 exp, log, tanh and erf as branch-free vector code. LLVM would call libm once per lane.
 
 Each polynomial or ratio is a least-squares fit on Chebyshev nodes, weighted for relative error, over the range that its
-comment gives. `tests/test_vector_math.py` holds each function to a few units in the last place.
+comment gives. The tests hold each function to a few units in the last place.
 """
 
 from __future__ import annotations

@@ -1,6 +1,6 @@
 """Stores a file in each of today's formats, for `test_stored_formats.py`. A version that is stored is never replaced.
 
-PYTHONPATH=tests python tests/recorded/record_formats.py
+PYTHONPATH=tests/helpers:tests/long python tests/recorded/record_formats.py
 """
 
 import shutil

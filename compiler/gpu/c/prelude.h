@@ -60,4 +60,4 @@ FUNCTION u16 to_half(float x) {
 #endif
 
 /* For sizes, where a divisor of 0 counts as 1. */
-FUNCTION int floor_quotient(int a, int b) { return b ? a / b - (a % b != 0 && (a < 0) != (b < 0)) : a; }
+FUNCTION int floor_quotient(int a, int b) { return b ? a / b - (a % b != 0 && (a < 0) != (b < 0)) : 0; }

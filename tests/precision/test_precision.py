@@ -1,0 +1,210 @@
+"""--precision, and the option that turns Winograd's method off."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+
+from commands import neo
+from compiler.artifact.signature import TensorSpec
+from compiler.errors import InputError, VerificationError
+from compiler.ir import ops
+from compiler.kernels import dot_products
+from compiler.passes.integer_products import MAX_PAIR
+from compiler.precision import int8
+from compiler.precision.held_out import split_samples
+from compiler.runtime import Model
+from graphs import Net, build_here, compile_here, instructions, needs_qemu, operators, quantised, reference, tiny
+
+
+def network():
+    """With every kind of product that can be narrowed, and some that cannot."""
+    net = Net(opset=11)
+    x = net.Relu(net.Conv(net.input("batch", 3, 10, 9, name="image"), net.normal(16, 3, 3, 3) / 5, pads=[1] * 4))
+    y = net.Conv(x, net.normal(16, 16, 3, 3) / 12, pads=[1] * 4)
+    y = net.Relu(net.Add(net.BatchNormalization(y, *net.normal(3, 16), np.abs(net.normal(16)) + 1), x))
+    y = net.Conv(net.Conv(y, net.normal(16, 1, 3, 3) / 3, group=16), net.normal(24, 16, 1, 1) / 4)
+    y = net.Gemm(net.Flatten(net.GlobalAveragePool(y)), net.normal(20, 24) / 5, net.normal(20), transB=1)
+    return net.model(net.MatMul(net.Tanh(y), net.normal(20, 7)))
+
+
+@pytest.fixture
+def samples(tmp_path):
+    np.savez(tmp_path / "samples.npz", image=Net(seed=1).normal(12, 3, 10, 9))
+    return tmp_path / "samples.npz"
+
+
+def test_int8_reports_its_true_error(tmp_path, samples):
+    built, result = build_here(network(), tmp_path, precision="int8", sample_inputs=samples)
+    (feeds,) = split_samples(
+        [dict(np.load(samples))], [TensorSpec("image", "float32", ("n", 3, 10, 9))], "int8"
+    ).measuring
+    (ours,), (exact,) = Model(built.folder).run(feeds), reference(network(), feeds)
+    error = np.linalg.norm(ours - exact) / np.linalg.norm(exact)
+    assert 1e-3 < error < 0.05 and result.metadata["Verification"]["Float32Error"] == pytest.approx(error, 0.01)
+    assert len(instructions(built.graph)) in (4, 5)  # the image's, on some CPUs
+
+
+def test_the_bound_on_the_error_fails_the_job(tmp_path, samples, cache):
+    onnx.save(network(), tmp_path / "model.onnx")
+    job = (
+        "compile",
+        tmp_path / "model.onnx",
+        "-o",
+        tmp_path / "out",
+        "--precision",
+        "int8",
+        "--sample-inputs",
+        samples,
+    )
+    failed = neo(*job, "--max-error", "1e-3")
+    assert failed.returncode == 4 and "over the limit of 0.001" in failed.stderr
+    assert not list(tmp_path.glob("out/*"))
+    assert "against float32" in neo(*job, "--max-error", "0.05").stderr
+
+
+def unlike_scales(folder, last):
+    """A classifier whose first feature is so large that 8 bits leave nothing of the others."""
+    net = Net()
+    scales = np.float32([1e4, *[1] * 15])
+    scores = net.MatMul(net.input("rows", 16, name="x"), net.normal(16, 4) / scales[:, None])
+    onnx.save(net.model(last(net, scores)), folder / "model.onnx")
+    np.savez(folder / "x.npz", x=net.normal(400, 16) * scales)
+    return (
+        "compile",
+        folder / "model.onnx",
+        "-o",
+        folder / "out",
+        "--precision=int8",
+        "--sample-inputs",
+        folder / "x.npz",
+    )
+
+
+def test_a_ruined_classifier_fails_by_default(tmp_path, cache):
+    job = unlike_scales(tmp_path, lambda net, scores: net.Softmax(scores))
+    failed = neo(*job)
+    assert failed.returncode == 4
+    assert "over the limit of 0.1 (--max-error)" in failed.stderr
+    assert not list(tmp_path.glob("out/*"))
+
+    allowed = neo(*job, "--max-error", "5", "--json")
+    answers = json.loads(allowed.stdout)["Verification"]["Answers"]
+    assert answers["Total"] == 100
+    assert answers["Changed"] > 30
+    assert f"{answers['Changed']} of 100 answers changed" in failed.stderr
+    assert f"{answers['Changed']} of 100 differ" in allowed.stderr
+
+
+def test_changed_answers_fail_where_an_offset_hides_the_error(tmp_path, cache):
+    failed = neo(*unlike_scales(tmp_path, lambda net, scores: net.Add(scores, np.full(4, 1000, "f4"))))
+    assert failed.returncode == 4
+    assert "The share of changed answers is" in failed.stderr
+    assert "The error is" not in failed.stderr
+
+
+@pytest.mark.parametrize("shape", [("rows", 2), (1, 2)])
+def test_no_sample_both_calibrates_and_measures(shape, seed):
+    count = int(np.random.default_rng(seed).integers(2, 400))
+    rows = np.arange(2.0 * count).reshape(count, 2)
+    samples = [{"x": part, "y": -part} for part in np.split(rows, count if shape[0] == 1 else 1)]
+    split = split_samples(samples, [TensorSpec(name, "float64", shape) for name in "xy"], "int8")
+    both = [*split.calibrating, *split.measuring]
+    assert sum(len(sample["x"]) for sample in split.measuring) == max(count // 4, 1)
+    assert np.array_equal(np.sort(np.concatenate([sample["x"] for sample in both]), axis=0), rows)
+    assert all(np.array_equal(sample["x"], -sample["y"]) for sample in both)
+
+
+def test_one_sample_is_too_few(tmp_path):
+    np.savez(tmp_path / "one.npz", image=Net().normal(1, 3, 10, 9))
+    with pytest.raises(InputError, match="at least two samples"):
+        compile_here(network(), tmp_path, precision="int8", sample_inputs=tmp_path / "one.npz")
+
+
+def test_a_batch_gives_each_target_the_artifact_of_its_own_compile(tmp_path, samples, cache):
+    onnx.save(network(), tmp_path / "model.onnx")
+    entry = {"model": "model.onnx", "targets": ["ml_c6i", "ml_c4"], "precision": "int8", "sample_inputs": samples.name}
+    (tmp_path / "jobs.json").write_text(json.dumps([entry]))
+    assert neo("batch", tmp_path / "jobs.json", "-o", tmp_path / "batch").returncode == 0
+    options = ("--target", "ml_c4", "--precision", "int8", "--sample-inputs", samples, "--no-cache")
+    assert neo("compile", tmp_path / "model.onnx", "-o", tmp_path / "alone", *options).returncode == 0
+    batch, alone = ((tmp_path / folder / "model-ml_c4.tar.gz").read_bytes() for folder in ("batch", "alone"))
+    assert batch == alone
+
+
+@pytest.mark.parametrize(("target", "mode"), [("ml_c7g", "emulated"), ("ml_c7i", None)])
+def test_bfloat16(target, mode, tmp_path):
+    if mode:
+        needs_qemu(target)
+    built, result = build_here(network(), tmp_path, target, precision="bfloat16")
+    record = result.metadata["Verification"]
+    assert 1e-4 < record["Float32Error"] < 0.01 and mode in (None, record["Mode"])
+    assert len(instructions(built.graph)) == 5
+
+
+@pytest.mark.parametrize("channels", [2, 3, 5])
+def test_bfloat16_through_padded_words_and_winograd(channels, seed, tmp_path):
+    """The job checks the artifact against ONNX Runtime, which rounds in the same places."""
+    net = Net(seed=seed)
+    x = net.input(1, channels, *net.random.integers(50, 60, 2).tolist())
+    y = net.Relu(net.Conv(x, net.normal(64, channels, 3, 3) / 5, pads=[1] * 4))
+    model = net.model(net.Conv(y, net.normal(64, 64, 3, 3) / 24, pads=[1] * 4))
+    built, result = build_here(model, tmp_path, "ml_c7a", precision="bfloat16")
+    assert instructions(built.graph) == ["vdpbf16ps"] and operators(built.graph, ops.Conv)[-1].winograd == 4
+    assert 1e-4 < result.metadata["Verification"]["Float32Error"] < 0.01
+
+
+def test_a_faulty_narrow_kernel_fails_the_job(tmp_path, samples, monkeypatch):
+    right = dot_products.multiply_add
+    monkeypatch.setattr(dot_products, "multiply_add", lambda p, cpu, x, w, total: right(p, cpu, x >> 8, w, total))
+    with pytest.raises(VerificationError, match="rounding to int8"):
+        compile_here(network(), tmp_path, precision="int8", sample_inputs=samples)
+
+
+@pytest.mark.parametrize(
+    ("model", "target", "precision", "message"),
+    [
+        (network, "ml_c4", "int8", "--sample-inputs"),
+        (network, "ml_c5", "bfloat16", "no bfloat16 dot-product instructions.*ml_c7a, ml_c7i"),
+        (network, "rasp3b", "int8", "no int8 dot-product instructions"),
+        (network, "rk3399", "int8", "GPU code computes in float32"),
+        (network, "ml_c4", "float8", "unknown"),
+        (tiny, "ml_c7i", "bfloat16", "This model has none"),
+        (quantised, "ml_c7i", "bfloat16", "is quantised"),
+    ],
+)
+def test_refusals(model, target, precision, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        compile_here(model(), tmp_path, target, precision=precision)
+
+
+def test_samples_that_are_not_finite(tmp_path):
+    np.savez(tmp_path / "bad.npz", image=np.full((2, 3, 10, 9), np.inf, "f4"))
+    with pytest.raises(InputError, match="NaN or infinite"):
+        compile_here(network(), tmp_path, precision="int8", sample_inputs=tmp_path / "bad.npz")
+
+
+def test_winograd_can_be_turned_off(tmp_path):
+    net = Net()
+    model = net.model(net.Conv(net.input(1, 32, 24, 24), net.normal(32, 32, 3, 3), pads=[1] * 4))
+    net.feeds["x0"][0, 0, 9, 9] = np.nan
+    folder, result = compile_here(model, tmp_path, compiler_options='{"winograd": false}')
+    assert np.isnan(Model(folder).run(net.feeds)[0]).sum() == 32 * 9 and not result.notes
+    with pytest.raises(InputError, match="true or false"):
+        compile_here(model, tmp_path, compiler_options={"winograd": "never"})
+
+
+def test_rounded_weights_cannot_saturate_and_add_no_bias(seed):
+    random = np.random.default_rng(seed)
+    weights, means = random.standard_normal((40, 32, 3, 3), "f4"), random.random(32, "f4")
+    rounded = int8._on_grid(weights, means)
+    units = np.array([np.diff(np.unique(row)).min() for row in rounded]).reshape(-1, 1, 1, 1)
+    steps = (rounded / units).round()
+    assert np.abs(steps).max() <= 127 and np.abs(steps[:, ::2] + steps[:, 1::2]).max() <= MAX_PAIR
+    assert np.abs((rounded - weights) / units).max() < 1.001
+
+    def bias(of):
+        return np.abs(np.einsum("ocij,c->o", (of - weights) / units, means)).mean()
+
+    assert bias(rounded) < bias((weights / units).round() * units) / 5
