@@ -72,8 +72,9 @@ def expected_outputs(
     ordinary = make_cases(reference, maker, choices, samples, MIN_QUANTISED_CASES if quantised else MIN_CASES)
 
     hard_cases = HardCases(reference, maker.roles, ordinary, cost.multiply_adds, half)
-    hard = [] if maker.make_rows else hard_cases.every_kind()  # a table's ordinary rows are hard already
-    hard += _empty_cases(reference, maker, build)
+    hard = list(_empty_cases(reference, maker, build))
+    if not maker.make_rows:  # a table's ordinary rows are hard already
+        hard += hard_cases.every_kind()
 
     branches = Branches(source.graph, source.folder, build.graph)
     for case in (*ordinary, *hard):

@@ -105,7 +105,7 @@ def shapes_around(program: Program, work: Sequence[Size], extent: int) -> Iterat
 
 def empty_shapes(program: Program) -> Iterator[tuple[str, Shapes]]:
     """For each free dimension that may be 0, its name and small shapes in which it is."""
-    usual = _first_allowed(program, *_SEARCHES[1]) or {}
+    usual = _first_allowed(program, 2, _SMALL[2:]) or {}
     for symbol in usual:
         chosen = _repair(program.opening_checks(), usual | {symbol: 0}) if symbol.least == 0 else None
         if chosen and chosen[symbol] == 0:

@@ -128,14 +128,16 @@ class _Disturber:
         self.names += 1
         return f"neo_noise/{self.names}"
 
-    def _noise(self, exact: str, noisy: str, dtype: int, summed: bool, floor: float = 0) -> list[onnx.NodeProto]:
-        """noisy = exact + noise * (exact + floor + the mean size of exact, if summed)."""
+    def _noise(
+        self, exact: str, noisy: str, dtype: int, summed: bool, floor: float = 0, terms: str = ""
+    ) -> list[onnx.NodeProto]:
+        """noisy = exact + noise * (exact + floor + the mean size of `terms`, or else of exact, if summed)."""
         steps = _Steps(self._new_name(), dtype, self.opset)
         y = steps.widen(exact)
         noise = steps.draw(y, _NOISE[dtype], self.names)
         reach = steps.constant(floor)
         if summed and self.has_where:
-            size = steps.add("Abs", y)
+            size = steps.add("Abs", steps.widen(terms) if terms else y)
             finite = steps.add("Where", steps.add("Less", size, steps.constant(1e30)), size, steps.constant(0))
             reach = steps.add("Add", reach, steps.add("ReduceMean", finite, keepdims=0))
         scaled = steps.add("Mul", y, steps.add("Add", noise, steps.constant(1)))
@@ -176,12 +178,13 @@ class _Disturber:
         if not fused and node.op_type not in _SUMS | _ROUNDED:
             return
         floor = _NEAR_ONE_SHARE if node.op_type in _NEAR_ONE else 0
+        terms = node.input[0] if node.op_type == "GridSample" else ""  # near the border, every result may be tiny
         for i, output in enumerate(node.output):
             dtype = self.types.get(output) or (self.usual_type if fused and i == 0 else 0)
             if dtype in _NOISE:
                 node.output[i] = self._new_name()
                 self.types[output] = dtype
-                yield from self._noise(node.output[i], output, dtype, fused or node.op_type in _SUMS, floor)
+                yield from self._noise(node.output[i], output, dtype, fused or node.op_type in _SUMS, floor, terms)
 
     def disturb(self, graph: onnx.GraphProto) -> None:
         typed = (*graph.input, *graph.value_info, *graph.output)

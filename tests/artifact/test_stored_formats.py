@@ -6,6 +6,7 @@ import platform
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
 from commands import neo
@@ -53,8 +54,8 @@ def test_every_command_takes_a_stored_artifact(artifact, tmp_path):
     assert json.loads(neo("bench", artifact, "--seconds", "0.01", "--json").stdout)["InputShapes"]
     assert "[batch, 4]" in neo("inspect", artifact).stdout
     np.savetxt(tmp_path / "x.csv", ROWS, delimiter=",")
-    neo("predict", artifact, tmp_path / "x.csv", "-o", tmp_path / "y.csv")
-    np.testing.assert_array_equal(np.loadtxt(tmp_path / "y.csv", delimiter=",", skiprows=1), 2 * ROWS)
+    neo("predict", artifact, tmp_path / "x.csv", "-o", tmp_path / "out")
+    assert pq.read_table(tmp_path / "out/predictions.parquet").column(0).to_pylist() == (2 * ROWS).tolist()
     neo("export-triton", artifact, tmp_path / "repository")
     assert list((tmp_path / "repository").glob("*/config.pbtxt"))
 

@@ -20,7 +20,7 @@ from compiler.targets import Device, find_target
 
 class Writer(Emitter):
     def __init__(self, **inputs):
-        super().__init__(find_target("host").cpu)
+        super().__init__(find_target("host").cpu, None)
         self.inputs = inputs
         for number, value in enumerate(inputs.values()):
             self.views[value] = View.of(Buffer(value.dtype, value.shape, input_index=number))

@@ -164,7 +164,7 @@ def test_set_membership():
 @pytest.mark.parametrize(
     "name",
     [
-        *("tree text", "extra two", "boosting two", "boosting text", "histogram positive nan", "isolation"),
+        *("tree text", "extra two", "boosting two", "boosting text", "histogram positive nan 0.23", "isolation"),
         *("logistic text", "linear pair", "svc text", "svc-scores two", "one-class", "svr", "mlp text"),
         *("one-hot three", "ordinal", "scalers", "binarizer"),
     ],

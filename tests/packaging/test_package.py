@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from compiler.runtime import Model, ModelError
-from compiler.runtime.neo_runtime import ModelError, Status, unpack
+from compiler.runtime.neo_runtime import Status, unpack
 from graphs import Net, compile_here
 
 REPACKINGS = {

@@ -10,7 +10,7 @@ from commands import neo
 from compiler.artifact.signature import TensorSpec
 from compiler.errors import InputError, VerificationError
 from compiler.ir import ops
-from compiler.kernels import dot_products
+from compiler.kernels.gemm import dot_products
 from compiler.passes.integer_products import MAX_PAIR
 from compiler.precision import int8
 from compiler.precision.held_out import split_samples
@@ -198,9 +198,10 @@ def test_winograd_can_be_turned_off(tmp_path):
 def test_rounded_weights_cannot_saturate_and_add_no_bias(seed):
     random = np.random.default_rng(seed)
     weights, means = random.standard_normal((40, 32, 3, 3), "f4"), random.random(32, "f4")
-    rounded = int8._on_grid(weights, means)
-    units = np.array([np.diff(np.unique(row)).min() for row in rounded]).reshape(-1, 1, 1, 1)
-    steps = (rounded / units).round()
+    steps, units = int8._on_grid(weights, means)
+    steps = steps.astype(int)
+    units = units.reshape(-1, 1, 1, 1)
+    rounded = steps * units
     assert np.abs(steps).max() <= 127 and np.abs(steps[:, ::2] + steps[:, 1::2]).max() <= MAX_PAIR
     assert np.abs((rounded - weights) / units).max() < 1.001
 

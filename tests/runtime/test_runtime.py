@@ -15,7 +15,7 @@ import pytest
 
 from commands import python, unpack, wait_for
 from compiler.runtime import Model, ModelError
-from compiler.runtime.neo_runtime import ModelError, Status
+from compiler.runtime.neo_runtime import Status
 from graphs import Net, assert_same, classifier, compile_here, needs_opencl, reference, shaped_like, tiny
 
 ONES = np.ones((1, 4), np.float32)
@@ -67,7 +67,6 @@ def test_inputs_in_any_memory_order_or_float_type(compiled):
     [
         ({"z": ONES}, r"inputs are \['x'\]"),
         (ONES[0], r"shape \[4\], but the model takes \[batch, 4\]"),
-        (ONES[:0], r"shape \[0, 4\]"),
         (np.array([["a"] * 4]), "takes float32"),
     ],
 )

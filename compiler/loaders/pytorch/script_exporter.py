@@ -12,6 +12,7 @@ from torch.onnx._internal.torchscript_exporter import registration, utils
 
 from compiler.loaders.pytorch.operators import CONVERSIONS, SCRIPT_CONVERSIONS, SCRIPT_FAULTS
 from compiler.loaders.pytorch.operators.arguments import refusal
+from compiler.loaders.pytorch.saved_graphs import all_nodes
 from compiler.loaders.pytorch.terms import Term, UnknownError, Writer
 
 _SUFFIXES = {int: "i", bool: "i", list: "i", float: "f", str: "s", torch.Tensor: "t"}
@@ -50,8 +51,6 @@ class _ScriptWriter(Writer):
 
 
 def _convert(name: str, theirs: Callable[..., Any] | None, graph: Any, *values: Any) -> Any:
-    if name in SCRIPT_FAULTS:
-        raise refusal(name)
     writer = _ScriptWriter(graph)
     arguments = list(map(writer.argument, values, graph.original_node.inputs()))
     try:
@@ -69,13 +68,20 @@ def _convert(name: str, theirs: Callable[..., Any] | None, graph: Any, *values: 
     return theirs(graph, *values)
 
 
+def refuse_lost_writes(module: Any) -> None:
+    for node in all_nodes(module.inlined_graph):
+        name = node.kind().removeprefix("aten::")
+        if name in SCRIPT_FAULTS:
+            raise refusal(name)
+
+
 @contextmanager
 def our_conversions(opset: int) -> Iterator[None]:
     """The exporter's table is global, so it is put back for a program that exports models of its own."""
     utils._trigger_symbolic_function_registration()
     registry = registration.registry
     # The exporter takes a last underscore for the mark of an operator that works in place.
-    keys = {name: f"aten::{name.removesuffix('_')}" for name in (*CONVERSIONS, *SCRIPT_CONVERSIONS, *SCRIPT_FAULTS)}
+    keys = {name: f"aten::{name.removesuffix('_')}" for name in (*CONVERSIONS, *SCRIPT_CONVERSIONS)}
     for name, key in keys.items():
         group = registry.get_function_group(key)
         registry.register(key, opset, partial(_convert, name, group and group.get(opset)), custom=True)

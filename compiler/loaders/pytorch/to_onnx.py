@@ -19,7 +19,7 @@ from compiler.loaders.pytorch.data_reads import refuse_traced_reads, refuse_unse
 from compiler.loaders.pytorch.decompositions import DECOMPOSITIONS
 from compiler.loaders.pytorch.operators.arguments import refusal
 from compiler.loaders.pytorch.program_exporter import refuse_mistranslated, registry
-from compiler.loaders.pytorch.script_exporter import our_conversions
+from compiler.loaders.pytorch.script_exporter import our_conversions, refuse_lost_writes
 from compiler.loaders.pytorch.signature import flat_outputs
 
 OPSET = 18
@@ -98,6 +98,7 @@ def from_script(
     module: Any, examples: Sequence[Any], inputs: Sequence[TensorSpec], outputs: Sequence[str]
 ) -> onnx.ModelProto:
     """Translates the TorchScript graph itself, so free dimensions and branches stay as they are."""
+    refuse_lost_writes(module)
     free = {
         f"neo_input_{i}": {axis: f"size_{i}_{axis}" for axis, n in enumerate(spec.shape) if isinstance(n, str)}
         for i, spec in enumerate(inputs)

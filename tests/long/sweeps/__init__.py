@@ -1,1 +1,1 @@
-"""Sweeps over a framework's operators. Run one as `PYTHONPATH=tests/helpers:tests/long python -m sweeps.NAME [PATTERN ...]`."""
+"""Sweeps of a framework's operators through our loader. Each has a `make` target."""

@@ -217,7 +217,8 @@ def judge(name):
 def _judge_within_limits(name):
     resource.setrlimit(resource.RLIMIT_AS, (_BYTES, _BYTES))
     signal.alarm(_SECONDS)
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # the exporter prints each graph that it fails on
+    for stream in (sys.stdout, sys.stderr):  # the exporters print each graph that they fail on
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
     try:
         return judge(name)
     except Exception as error:  # a fault of ours must not end the sweep

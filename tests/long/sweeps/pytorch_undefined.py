@@ -11,6 +11,11 @@ _UNDEFINED = {
     r"byte|char|short|int|long": "large|huge|infinite|nan",
     # These are counts and sizes, which no memory could hold.
     r"bincount|repeat_interleave|nn.functional.one_hot|special.*polynomial.*": r"past 2|huge|infinite",
+    # PyTorch's own kernels crash on lengths that do not fit the data, and LAPACK's on numbers that are not finite.
+    r"_segment_reduce.*": r".* in ([1-9]|all)",
+    r"linalg.eig.*": "infinite|nan",
+    # Products overflow, and which infinities then meet depends on their order.
+    r"linalg.matrix_power": "huge|infinite",
     # These tables must be sorted.
     r"bucketize": r".* in (1|all)",
     # The power overflows.

@@ -17,7 +17,8 @@ from compiler.loaders.pytorch.operators import (
 )
 
 CONVERSIONS = (
-    division.CONVERSIONS
+    assignment.CONVERSIONS
+    | division.CONVERSIONS
     | functions.CONVERSIONS
     | indexing.CONVERSIONS
     | networks.CONVERSIONS
@@ -43,11 +44,19 @@ PROGRAM_CONVERSIONS = (
     | promotion.PROGRAM_CONVERSIONS
 )
 
-# The TorchScript exporter gets these wrong, so a model that has one is retraced.
-SCRIPT_FAULTS: set[str] = set()
+# The TorchScript exporter loses what these write, so a model that has one is retraced.
+SCRIPT_FAULTS = {"embedding_renorm_"}
 
 # The exporter of programs and PyTorch's own decompositions both get these wrong.
-REFUSED = {"multilabel_margin_loss", "multilabel_margin_loss_forward", "_unsafe_masked_index"}
+REFUSED = {
+    "logcumsumexp",
+    "multi_margin_loss",
+    "special_erfcx",
+    "special_log_ndtr",
+    "multilabel_margin_loss",
+    "multilabel_margin_loss_forward",
+    "_unsafe_masked_index",
+}
 
 # The exporter of programs gets these wrong, so they go through PyTorch's own decompositions.
 PROGRAM_FAULTS = {

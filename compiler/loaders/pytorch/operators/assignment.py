@@ -1,13 +1,16 @@
-"""Assignment through a mask, as in `x[mask] = values`."""
+"""Assignment through a mask, as in `x[mask] = values`, or through indices."""
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import torch
 
 from compiler.loaders.pytorch.operators.arguments import Conversion, refusal
 from compiler.loaders.pytorch.terms import Term, Writer, working_type
+
+_COMBINE = {"sum": "add", "mean": "add", "prod": "mul", "amin": "min", "amax": "max"}
 
 
 def _is_mask(index: Any) -> bool:
@@ -49,10 +52,42 @@ def _script_index_put(o: Writer, x: Term, indices: Any, values: Any, accumulate:
     result = _through_one_mask(o, x, indices, values, accumulate)
     if result is NotImplemented and any(_is_mask(index) and index.rank > 1 for index in indices):
         raise refusal("index_put", ", with a mask of several axes beside other indices")
-    if result is NotImplemented and accumulate and x.known_dtype == torch.bool:
-        raise refusal("index_put", ", adding flags")
+    if result is NotImplemented and accumulate:  # it would count a repeated index once
+        raise refusal("index_put", ", with accumulate")
     return result
 
 
+def _neutral(reduction: str, dtype: Any) -> Any:
+    if reduction not in ("amin", "amax"):
+        return int(reduction == "prod")
+    if dtype.is_floating_point:
+        return math.inf if reduction == "amin" else -math.inf
+    return torch.iinfo(dtype).max if reduction == "amin" else torch.iinfo(dtype).min
+
+
+def _scatter_reduce(
+    o: Writer, x: Term, axis: int, index: Term, source: Term, reduction: str, include_self: bool
+) -> Term:
+    if not x.rank:
+        flat, index, source = (Term(o, o.Reshape(t, [1]).value, t.dtype, (1,)) for t in (x, index, source))
+        return o.Reshape(_scatter_reduce(o, flat, 0, index, source, reduction, include_self), [])
+    dtype = working_type(x.dtype)
+    places = o.Shape(index)
+
+    def gathered(start: Term, updates: Term, neutral: Any, combine: str) -> Term:
+        if not include_self:
+            start = o.ScatterElements(start, index, o.Expand(o.constant(neutral, dtype), places), axis=axis)
+        return o.ScatterElements(start, index, updates, axis=axis, reduction=combine)
+
+    updates = o.Slice(source.to(dtype), places * 0, places)
+    total = gathered(x.to(dtype), updates, _neutral(reduction, dtype), _COMBINE[reduction])
+    if reduction != "mean":
+        return total.to(x.dtype)
+    one = o.constant(1, dtype)
+    count = gathered(o.Expand(one, o.Shape(x)), o.Expand(one, places), 0, "add")
+    return (total / count if x.is_float else (total - o.Mod(total, count)) / count).to(x.dtype)
+
+
+CONVERSIONS: dict[str, Conversion] = {"scatter_reduce": _scatter_reduce}
 SCRIPT_CONVERSIONS: dict[str, Conversion] = {"index_put": _script_index_put}
 PROGRAM_CONVERSIONS: dict[str, Conversion] = {"index_put.default": _through_one_mask}

@@ -103,6 +103,15 @@ def _lerp(o: Writer, start: Term, end: Term, weight: Term) -> Term:
     return o.Where(abs(weight) < 0.5, start + weight * gap, end - gap * (1 - weight))
 
 
+def _logit(o: Writer, x: Term, margin: Any) -> Term:
+    dtype = result_type(x, floating=True)
+    x = x.to(working_type(dtype))
+    if margin is not None:
+        low = o.term(margin, x.dtype)
+        x = o.Where(x < low, low, o.Where(x > 1 - low, 1 - low, x))
+    return o.Log(x / (1 - x)).to(dtype)
+
+
 def _ignoring_nan(kind: str) -> Conversion:
     return promoted(lambda o, x, y: o.Where(x.equals(x), o.Where(y.equals(y), o.node(kind, x, y), x), y))
 
@@ -140,6 +149,9 @@ CONVERSIONS: dict[str, Conversion] = {
     "log2": on_floats(lambda o, x: (o.Log(x.to(torch.float64)) / math.log(2)).to(x.dtype)),  # whole at powers of 2
     "logaddexp": on_floats(_log_add_exp),
     "logaddexp2": on_floats(lambda o, x, y: _log_add_exp(o, x, y, math.log(2))),
+    "logdet": lambda o, x: o.Log(o.Det(x.to(torch.float64))).to(x.dtype),  # the determinant itself may overflow
+    "logit": _logit,
+    "special_logit": _logit,
     "nan_to_num": _nan_to_number,
     "sign": promoted(_sign),
     "signbit": _sign_bit,

@@ -81,7 +81,28 @@ def _squeeze(o: Writer, x: Term, axis: int) -> Any:
     return x if x.rank and x.shape[axis] not in (1, None) else NotImplemented
 
 
+def _nonzero(o: Writer, x: Term) -> Any:
+    if x.known_shape == ():
+        raise refusal("nonzero", ", of a scalar")
+    return NotImplemented
+
+
+def _one_hot(o: Writer, x: Term, classes: Any) -> Any:
+    """-1 asks for as many classes as the data needs."""
+    if not is_fixed(classes) or classes >= 0:
+        return NotImplemented
+    every = o.Range(o.constant(0, torch.int64), o.ReduceMax(x, keepdims=0) + 1, 1)
+    return o.Unsqueeze(x, [-1]).equals(every).to(torch.int64)
+
+
+def _copy(o: Writer, x: Term, source: Any, *settings: Any) -> Any:
+    """The exporter does not broadcast the source."""
+    same_shape = isinstance(source, Term) and None not in x.shape and source.shape == x.shape
+    return NotImplemented if same_shape else o.Expand(o.term(source, x.dtype), o.Shape(x))
+
+
 CONVERSIONS: dict[str, Conversion] = {
+    "nonzero": _nonzero,
     "arange": _sequence(torch.arange),
     "linspace": _linspace,
     "logspace": _sequence(torch.logspace),
@@ -91,5 +112,5 @@ CONVERSIONS: dict[str, Conversion] = {
     "diagonal_scatter": _diagonal_scatter,
     "take": lambda o, x, places: o.Gather(o.Reshape(x, [-1]), places),
 }
-SCRIPT_CONVERSIONS: dict[str, Conversion] = {"pad": _pad}
-PROGRAM_CONVERSIONS: dict[str, Conversion] = {"squeeze.dim": _squeeze}
+SCRIPT_CONVERSIONS: dict[str, Conversion] = {"one_hot": _one_hot, "pad": _pad}
+PROGRAM_CONVERSIONS: dict[str, Conversion] = {"copy.default": _copy, "squeeze.dim": _squeeze}

@@ -9,11 +9,12 @@ from typing import Any
 import torch
 
 from compiler.errors import InputError
-from compiler.loaders.pytorch.operators.arguments import Conversion, any_over, on_floats, read_dtype, sum_over
+from compiler.loaders.pytorch.operators.arguments import Conversion, any_over, on_floats, read_dtype, refusal, sum_over
 from compiler.loaders.pytorch.operators.functions import log1p
 from compiler.loaders.pytorch.terms import Term, Writer
 
 _NO_REDUCTION, _MEAN = 0, 1
+_NEAREST, _REFLECTION = 1, 2
 
 
 def _hidden_rows(o: Writer, scores: Term, axis: int) -> Term:
@@ -188,7 +189,22 @@ def _multi_margin_loss(
     return _reduced(o, loss if target.rank else o.Reshape(loss, []), reduction)
 
 
+def _kl_divergence(o: Writer, x: Term, target: Term, reduction: int, log_target: bool) -> Term:
+    if log_target:
+        return _reduced(o, o.Exp(target) * (target - x), reduction)
+    return _reduced(o, o.Where(target.equals(0), 0, target * o.Log(target)) - target * x, reduction)
+
+
+def _grid_sample(o: Writer, x: Term, grid: Term, mode: Any, padding: Any, corners: Any) -> Any:
+    """PyTorch rounds after reflecting, and ONNX before."""
+    if (mode, padding) == (_NEAREST, _REFLECTION):
+        raise refusal("grid_sampler", ", in nearest mode with reflection")
+    return NotImplemented
+
+
 CONVERSIONS: dict[str, Conversion] = {
+    **dict.fromkeys(("grid_sampler", "grid_sampler_2d", "grid_sampler_3d"), _grid_sample),
+    "kl_div": _kl_divergence,
     "scaled_dot_product_attention": attention,
     "_scaled_dot_product_flash_attention_for_cpu": _cpu_attention,
     "softmax": partial(_softmax, "Softmax"),

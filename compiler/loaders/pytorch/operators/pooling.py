@@ -29,6 +29,8 @@ def _unbatched_global_average(rank: int, o: Writer, x: Term, sizes: Any) -> Any:
 
 def _resize(settings: dict[str, Any], o: Writer, x: Term, sizes: list[Any], align_corners: bool, *scales: Any) -> Any:
     """A scale that is given places the samples, though the size has been rounded down."""
+    if align_corners and "antialias" in settings:
+        raise refusal("interpolate", ", with both antialias and align_corners")
     if align_corners or not any(scales):
         return NotImplemented
     for extent, size, scale in zip(x.shape[2:], sizes, scales, strict=True):
