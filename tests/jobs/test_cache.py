@@ -75,7 +75,7 @@ def test_the_code_digest_covers_a_kernel_in_a_subfolder(tmp_path):
     copy = shutil.copytree(PACKAGE_FOLDER, tmp_path / "compiler", ignore=shutil.ignore_patterns("__pycache__"))
     digests = [source_digest(copy)]
     assert digests == [code_digest()]  # so the digest in the key is that of the whole package
-    for name in ("kernels/product.py", "gpu/c/product.cl"):
+    for name in ("kernels/gemm/product.py", "gpu/c/product.cl"):
         (copy / name).write_bytes((copy / name).read_bytes() + b"\n")
         digests.append(source_digest(copy))
     assert len(set(digests)) == 3
