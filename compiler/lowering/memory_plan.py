@@ -7,11 +7,12 @@ size get offsets, and the others share slots, each as large as its largest tenan
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from compiler.ir import sizes
 from compiler.ir.sizes import Symbol
-from compiler.lowering.program import Block, Buffer, Loop, Program, ReadSize, SetSize, blocks_of, views_of, walk
+from compiler.lowering.program import Block, Buffer, Loop, Program, ReadSize, SetSize, View, blocks_of, views_of, walk
 
 ALIGNMENT = 64
 Lifetime = tuple[int, int]
@@ -69,14 +70,30 @@ def _extend_to_loop_starts(body: Block, spans: dict[Buffer, Lifetime]) -> None:
             )
 
 
+def _deciding_sizes(program: Program) -> dict[Buffer, Symbol | None]:
+    """For each buffer, which of the sizes that it depends on is the last to be set before its first use."""
+    set_at: dict[Symbol, int] = {}
+    deciding: dict[Buffer, Symbol | None] = {}
+
+    def note(views: Iterable[View]) -> None:
+        for buffer in {view.buffer for view in views} - deciding.keys():
+            deciding[buffer] = max(sizes.symbols(buffer.bytes) & set_at.keys(), key=set_at.__getitem__, default=None)
+
+    for clock, statement in enumerate(walk(program.body)):
+        note(views_of(statement))
+        if isinstance(statement, ReadSize | SetSize):
+            set_at[statement.symbol] = clock
+    note(view for _, view in program.outputs)
+    return deciding
+
+
 def plan_memory(program: Program) -> list[Region]:
-    setters = (statement for statement in walk(program.body) if isinstance(statement, ReadSize | SetSize))
-    ranks = {symbol: rank for rank, symbol in enumerate(dict.fromkeys(statement.symbol for statement in setters))}
+    deciding = _deciding_sizes(program)
     regions: dict[Symbol | None, Region] = {}
     alive: dict[int, list[Buffer]] = {}
     spans = lifetimes(program)
     for buffer, (first, _) in sorted(spans.items(), key=lambda item: item[1][0]):
-        after = max(sizes.symbols(buffer.bytes) & ranks.keys(), key=ranks.__getitem__, default=None)
+        after = deciding[buffer]
         region = regions.setdefault(after, Region(after))
         neighbours = alive[id(region)] = [other for other in alive.get(id(region), []) if spans[other][1] >= first]
         if all(isinstance(extent, int) for extent in buffer.shape):

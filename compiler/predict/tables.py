@@ -4,11 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import os
-import random
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, TypeVar
@@ -16,12 +13,12 @@ from typing import Protocol, TypeVar
 import pyarrow as pa
 
 from compiler.errors import InputError, first_line
+from compiler.system.retries import retry
 from compiler.system.stopping import raise_if_stopped
 
 Result = TypeVar("Result")
 
 READ_ATTEMPTS = 6
-FIRST_PAUSE_SECONDS = 0.1  # it doubles with each attempt
 _SAMPLED_BYTES = 1 << 16
 _HASHED_BYTES = 1 << 20  # at a time
 
@@ -124,41 +121,37 @@ class FileReader(TableReader):
         return digest.hexdigest()
 
 
-def _pause(name: str, failures: int, error: Exception) -> None:
-    if isinstance(error, MemoryError):
-        raise error
-    if not isinstance(error, OSError):
-        raise InputError(f"Cannot read {name}: {first_line(error)}") from error
-    if failures >= READ_ATTEMPTS:
-        reason = os.strerror(error.errno) if error.errno else first_line(error)
-        raise InputError(f"Cannot read {name}, after {failures} attempts: {reason}") from error
-    time.sleep(FIRST_PAUSE_SECONDS * 2 ** (failures - 1) * random.uniform(0.5, 1))
-
-
 def with_retries(name: str, action: Callable[[], Result]) -> Result:
-    failures = 0
-    while True:
-        try:
-            return action()
-        except (OSError, pa.ArrowException) as error:
-            _pause(name, failures := failures + 1, error)
+    try:
+        return retry(action, READ_ATTEMPTS, lambda error: isinstance(error, OSError))
+    except MemoryError:
+        raise
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno else first_line(error)
+        raise InputError(f"Cannot read {name}, after {READ_ATTEMPTS} attempts: {reason}") from error
+    except pa.ArrowException as error:
+        raise InputError(f"Cannot read {name}: {first_line(error)}") from error
 
 
 def read_rows(table: TableReader, start: int, stop: int, batch_rows: int) -> Iterator[pa.RecordBatch]:
     """Exactly those rows. After a failure it reads on from the first row that it has not given yet."""
-    failures = 0
-    while start < stop:
+    batches: Iterator[pa.RecordBatch] | None = None
+
+    def next_batch() -> pa.RecordBatch:
+        nonlocal batches
+        reader, batches = batches, None  # after a failure, the file is opened again
         try:
-            table.check_unchanged()
-            for batch in table.read(start, batch_rows):
-                table.check_unchanged()  # or other content could be stored under this job's digest
-                if batch := batch.slice(0, stop - start):
-                    yield batch
-                    start, failures = start + len(batch), 0
-                if start == stop:
-                    return
+            reader = reader or iter(table.read(start, batch_rows))
+            batch = next(reader, None)
+        finally:
+            table.check_unchanged()  # or other content could be stored under this job's digest
+        if batch is None:
             raise OSError(f"it ends after {start} of its {table.rows} rows")
-        except (OSError, pa.ArrowException) as error:
-            with suppress(OSError):
-                table.check_unchanged()
-            _pause(f"{table.name} from row {start + 1}", failures := failures + 1, error)
+        batches = reader
+        return batch
+
+    while start < stop:
+        batch = with_retries(f"{table.name} from row {start + 1}", next_batch).slice(0, stop - start)
+        start += len(batch)
+        if batch:
+            yield batch

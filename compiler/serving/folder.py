@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import os
+import platform
 from pathlib import Path
 from urllib.parse import unquote
 
+from compiler.runtime.neo_runtime import loaded_files
 from compiler.serving.failures import Refusal, bad_input
 
 _SUFFIXES = (".tar.gz", ".tgz")
-_LOADED_FILES = ("compiled.meta", "compiled.so", "compiled.params", "libdlr.so", "libdlr.dylib", "check.npz")
+_LOADED_FILES = loaded_files(platform.system())
 
 
 def model_name(artifact: Path) -> str:

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import ctypes
 import mmap
-import random
 import tarfile
 import threading
 import time
@@ -21,12 +20,12 @@ from typing import Any
 import numpy as np
 
 from compiler.artifact.row_axis import RowAxis, find_row_axis
-from compiler.runtime.neo_runtime import Model, ModelError, _check_machine, read_metadata
+from compiler.runtime.neo_runtime import CODE_FILE, WEIGHTS_FILE, Model, ModelError, _check_machine, read_metadata
 from compiler.serving.failures import BadArtifact, Refusal, as_refusal
+from compiler.system.retries import retry
 
 LOAD_ATTEMPTS = 4
-FIRST_PAUSE = 0.1  # seconds; each later one is twice as long
-_HELD_FILES = ("compiled.so", "compiled.params")
+_HELD_FILES = (CODE_FILE, WEIGHTS_FILE)
 _MIB = 1 << 20
 
 Listener = Callable[[str, str, str], None]  # takes a model's name, "loaded", "load_failed" or "unloaded", and why
@@ -222,17 +221,22 @@ class LazyModel:
             self._memory.unload(loaded, why)
 
     def _load_with_retries(self) -> Loaded:
-        """A file may be half copied, or its disk away for a moment. Jitter keeps replicas from retrying in step."""
-        for attempt in range(LOAD_ATTEMPTS):
-            if attempt:
-                time.sleep(FIRST_PAUSE * 2 ** (attempt - 1) * random.uniform(0.5, 1.5))
+        """A file may be half copied, or its disk away for a moment."""
+
+        def attempt() -> Loaded:
             try:
                 return self._load()
-            except Refusal:
-                raise
             except Exception as error:
-                failure = as_refusal(error)
-                self._memory.listener(self.name, "load_failed", failure.message)
+                if not isinstance(error, Refusal):
+                    self._memory.listener(self.name, "load_failed", as_refusal(error).message)
+                raise
+
+        try:
+            return retry(attempt, LOAD_ATTEMPTS, lambda error: not isinstance(error, Refusal))
+        except Refusal:
+            raise
+        except Exception as error:
+            failure = as_refusal(error)
         message = f"The model {self.name!r} did not load in {LOAD_ATTEMPTS} attempts. {failure.message}"
         raise BadArtifact(message) if isinstance(failure, BadArtifact) else Refusal(max(failure.status, 500), message)
 

@@ -18,7 +18,7 @@ from typing import Any
 
 from compiler.artifact.row_axis import dimensions
 from compiler.errors import InputError
-from compiler.runtime.neo_runtime import ModelError, read_metadata, unpack
+from compiler.runtime.neo_runtime import ModelError, loaded_files, read_metadata, unpack
 from compiler.serving.folder import model_name
 
 _SOURCE = Path(__file__).resolve().parents[1]
@@ -29,8 +29,9 @@ _MODULES = (
     "serving/failures.py",
     "serving/loading.py",
     "serving/merging.py",
+    "system/retries.py",
 )
-_ARTIFACT_FILES = ("compiled.meta", "check.npz", "libdlr.so", "compiled.so", "compiled.params")
+_ARTIFACT_FILES = loaded_files("Linux")
 
 Spec = Mapping[str, Any]
 

@@ -12,6 +12,7 @@ from typing import Any, BinaryIO
 from compiler.errors import CompileError, InputError, first_line, missing_extra
 from compiler.system.limits import MAX_UNPACKED_BYTES
 from compiler.system.locations import S3Uri
+from compiler.system.retries import retry
 from compiler.system.stopping import Deadline
 
 try:
@@ -107,20 +108,17 @@ def reading(uri: S3Uri, deadline: Deadline) -> Iterator[BinaryIO]:
 
 
 def download(uri: S3Uri, path: Path, deadline: Deadline) -> None:
-    with _connected(uri, "read", deadline) as client:
-        for attempt in range(1, ATTEMPTS + 1):  # boto3 tries a request again, but not a body that breaks off
-            response = client.get_object(Bucket=uri.bucket, Key=uri.key)
-            with closing(response["Body"]) as body, path.open("wb") as file:
-                if response.get("ContentLength", 0) > MAX_UNPACKED_BYTES:
-                    raise InputError(f"{uri} is larger than the limit of {MAX_UNPACKED_BYTES >> 30} GiB.")
-                try:
-                    for block in body.iter_chunks(1 << 16):
-                        deadline.check(f"downloading {uri}")
-                        file.write(block)
-                    return
-                except _BROKEN:
-                    if attempt == ATTEMPTS:
-                        raise
+    def attempt(client: Any) -> None:
+        response = client.get_object(Bucket=uri.bucket, Key=uri.key)
+        with closing(response["Body"]) as body, path.open("wb") as file:
+            if response.get("ContentLength", 0) > MAX_UNPACKED_BYTES:
+                raise InputError(f"{uri} is larger than the limit of {MAX_UNPACKED_BYTES >> 30} GiB.")
+            for block in body.iter_chunks(1 << 16):
+                deadline.check(f"downloading {uri}")
+                file.write(block)
+
+    with _connected(uri, "read", deadline) as client:  # boto3 tries a request again, but not a body that breaks off
+        retry(lambda: attempt(client), ATTEMPTS, lambda error: isinstance(error, _BROKEN))
 
 
 def upload(file: BinaryIO, uri: S3Uri, kms_key: str | None, deadline: Deadline) -> None:

@@ -148,6 +148,14 @@ class _Disturber:
         y = steps.widen(exact)
         return steps.finish(steps.add("Where", steps.add("IsNaN", y), steps.draw(y, 1e4, self.names), y), noisy)
 
+    def _sunk_if_infinite(self, boxes: str, scores: str, noisy: str, dtype: int) -> list[onnx.NodeProto]:
+        """Libraries disagree on whether an infinite box overlaps others, so then any box may be suppressed."""
+        steps = _Steps(self._new_name(), dtype, self.opset)
+        total = steps.add("ReduceSum", steps.add("Mul", steps.widen(boxes), steps.constant(0)), keepdims=0)
+        y = steps.widen(scores)
+        sunk = steps.add("Sub", y, steps.add("Mul", steps.add("Abs", steps.widen(SIGN)), steps.constant(1e4)))
+        return steps.finish(steps.add("Where", steps.add("IsNaN", total), sunk, y), noisy)
+
     def _varies(self, name: str) -> bool:
         return name in self.varying and self.types.get(name) in _NOISE
 
@@ -164,6 +172,8 @@ class _Disturber:
             for position, name in enumerate(node.input):
                 if position == 1 or self._varies(name):
                     yield from self._noise(*self._detour(node, position), summed=False, floor=_NEAR_ZERO)
+        if node.op_type == "NonMaxSuppression" and self._varies(node.input[0]):
+            yield from self._sunk_if_infinite(node.input[0], *self._detour(node, 1))
         position = _RANKING.get(node.op_type, 0)
         if node.op_type in _LOOSE_ABOUT_NAN and self.has_where and self._varies(node.input[position]):
             yield from self._any_number_for_nan(*self._detour(node, position))

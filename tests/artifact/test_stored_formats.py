@@ -56,7 +56,7 @@ def test_every_command_takes_a_stored_artifact(artifact, tmp_path):
     np.savetxt(tmp_path / "x.csv", ROWS, delimiter=",")
     neo("predict", artifact, tmp_path / "x.csv", "-o", tmp_path / "out")
     assert pq.read_table(tmp_path / "out/predictions.parquet").column(0).to_pylist() == (2 * ROWS).tolist()
-    neo("export-triton", artifact, tmp_path / "repository")
+    neo("export-triton", artifact, "-o", tmp_path / "repository")
     assert list((tmp_path / "repository").glob("*/config.pbtxt"))
 
 

@@ -6,8 +6,9 @@ from onnx import TensorProto
 from onnx.parser import parse_graph
 
 from compiler.errors import UnsupportedAttributeError
+from compiler.ir import ops
 from compiler.runtime import ModelError
-from graphs import Net, assert_matches, compile_here, load, reference
+from graphs import Net, assert_matches, build_here, compile_here, load, operators, reference
 
 
 def branches(then, otherwise):
@@ -32,9 +33,8 @@ def test_constant_conditions_leave_no_branch_or_loop(tmp_path):
     chosen = net.If(np.array(False), **branches("y = RandomNormalLike(x)", "y = Neg(x)"))
     outputs = [net.Loop(9, np.array(False), chosen, body=never)]
     assert_matches(net, outputs)
-    compile_here(net.model(*outputs), tmp_path, verify=False, dump_ir=tmp_path)
-    driver = (tmp_path / "4-driver.c").read_text()
-    assert "for (size" not in driver and "} else {" not in driver
+    built, _ = build_here(net.model(*outputs), tmp_path, verify=False)
+    assert not operators(built.graph, ops.If | ops.Loop)
 
 
 def test_a_branch_for_other_shapes_fails_only_when_taken():
@@ -112,6 +112,17 @@ def test_stacked_results_must_keep_their_shape():
         with pytest.raises(ModelError, match="same shape"):
             model.run(np.float32([[1, 0, 0], [1, 1, 1]]))
         np.testing.assert_array_equal(model.run(even), reference(source, even))
+
+
+def test_a_stack_of_unknown_length_and_width_has_room_after_the_loop():
+    net = Net()
+    net.input("n", name="x")
+    text = "found = NonZero(x) row = Cast<to = 1>(found) more = Less(i, last)"
+    body = parse_graph(f"body (int64 i, bool going) => (more, row) {{ {text} }}")
+    net.input(name="last", value=2)
+    stack = net.Loop(100, np.array(True), body=body)
+    y = net.Neg(net.Concat(stack, net.Exp(stack), axis=0))
+    assert_matches(net, [y], *({"x": net.normal(n), "last": np.array(last)} for n, last in [(50, 9), (3, 0), (70, 30)]))
 
 
 def test_a_loop_fills_a_list():

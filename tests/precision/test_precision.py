@@ -11,10 +11,10 @@ from compiler.artifact.signature import TensorSpec
 from compiler.errors import InputError, VerificationError
 from compiler.ir import ops
 from compiler.kernels.gemm import dot_products
-from compiler.passes.integer_products import MAX_PAIR
 from compiler.precision import int8
 from compiler.precision.held_out import split_samples
 from compiler.runtime import Model
+from compiler.targets.instructions import PMADDUBSW
 from graphs import Net, build_here, compile_here, instructions, needs_qemu, operators, quantised, reference, tiny
 
 
@@ -202,7 +202,7 @@ def test_rounded_weights_cannot_saturate_and_add_no_bias(seed):
     steps = steps.astype(int)
     units = units.reshape(-1, 1, 1, 1)
     rounded = steps * units
-    assert np.abs(steps).max() <= 127 and np.abs(steps[:, ::2] + steps[:, 1::2]).max() <= MAX_PAIR
+    assert np.abs(steps).max() <= 127 and np.abs(steps[:, ::2] + steps[:, 1::2]).max() <= PMADDUBSW.largest_pair
     assert np.abs((rounded - weights) / units).max() < 1.001
 
     def bias(of):

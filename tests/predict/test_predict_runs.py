@@ -16,6 +16,7 @@ from compiler.predict import plan, tables
 from compiler.predict.csv_file import CsvReader
 from compiler.predict.parquet import ParquetReader
 from compiler.predict.staging import STAGING_NAME
+from compiler.system import retries
 from predictions import assert_scores, forest, people, predicted, refused, run
 
 FRAME = people(9000)  # five parts
@@ -31,7 +32,7 @@ def job(tmp_path):
 
 @pytest.fixture(autouse=True)
 def no_pauses(monkeypatch):
-    monkeypatch.setattr(tables, "FIRST_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(retries, "FIRST_PAUSE_SECONDS", 0)
 
 
 def parts(out):

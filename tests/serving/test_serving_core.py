@@ -14,13 +14,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from commands import wait_for
-from compiler.serving import loading
 from compiler.serving.app import App
 from compiler.serving.failures import Refusal
 from compiler.serving.folder import Folder
 from compiler.serving.loading import LazyModel, Memory
 from compiler.serving.merging import MAX_BATCH_BYTES, answer_all
 from compiler.serving.settings import Settings
+from compiler.system import retries
 from servers import HEAVY_BYTES, artifact, call, looked_up, metric, place
 
 ONES = [np.ones((1, 4), "f4")]
@@ -129,7 +129,7 @@ def test_retries_are_bounded_and_jittered(tmp_path, monkeypatch, mended_after):
 
     params, pauses = place(tmp_path, "double") / "double/compiled.params", []
     params.write_bytes(b"half copied")
-    monkeypatch.setattr(loading.time, "sleep", pause)
+    monkeypatch.setattr(retries.time, "sleep", pause)
     with closing(Memory()) as memory:
         model = LazyModel("m", lambda: params.parent, memory)
         if mended_after:
@@ -138,7 +138,7 @@ def test_retries_are_bounded_and_jittered(tmp_path, monkeypatch, mended_after):
         else:
             with pytest.raises(Refusal, match=r"did not load in 4 attempts.*truncated"):
                 model.use().__enter__()
-    shares = [seconds / loading.FIRST_PAUSE / 2**i for i, seconds in enumerate(pauses)]
+    shares = [seconds / retries.FIRST_PAUSE_SECONDS / 2**i for i, seconds in enumerate(pauses)]
     assert len(set(shares)) == (mended_after or 3) and all(0.5 <= share <= 1.5 for share in shares)
 
 
