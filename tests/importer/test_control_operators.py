@@ -6,9 +6,9 @@ from onnx import TensorProto
 from onnx.parser import parse_graph
 
 from compiler.errors import UnsupportedAttributeError
-from compiler.ir import ops
+from compiler.lowering import program
 from compiler.runtime import ModelError
-from graphs import Net, assert_matches, build_here, compile_here, load, operators, reference
+from graphs import Net, assert_matches, build_here, compile_here, load, reference
 
 
 def branches(then, otherwise):
@@ -34,7 +34,7 @@ def test_constant_conditions_leave_no_branch_or_loop(tmp_path):
     outputs = [net.Loop(9, np.array(False), chosen, body=never)]
     assert_matches(net, outputs)
     built, _ = build_here(net.model(*outputs), tmp_path, verify=False)
-    assert not operators(built.graph, ops.If | ops.Loop)
+    assert not any(isinstance(statement, program.If | program.Loop) for statement in built.program.body)
 
 
 def test_a_branch_for_other_shapes_fails_only_when_taken():
