@@ -5,8 +5,9 @@ BIN := $(VENV)/bin
 TOOLS := $(VENV)/tools
 TRITON ?= $(VENV)/triton
 CHECK := PYTHONPATH=tests/helpers:tests/long $(BIN)/python
+QUICK_TESTS := $(addprefix tests/,artifact codegen packaging passes request tables unpack importer/test_operators.py)
 
-.PHONY: demo test lint lint-deploy test-image test-watch test-browser test-long test-operators test-windows
+.PHONY: demo test test-quick lint lint-deploy test-image test-watch test-browser test-long test-operators test-windows
 .PHONY: test-targets test-conformance test-random test-scale test-exports test-install test-triton benchmark
 .PHONY: test-sweeps test-sweep-pytorch test-sweep-tensorflow test-sweep-tflite
 
@@ -15,6 +16,9 @@ demo: $(VENV)/.base
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -q -n auto --maxprocesses 8
+
+test-quick: $(VENV)/.dev
+	$(BIN)/pytest -q -n auto --maxprocesses 8 $(QUICK_TESTS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
