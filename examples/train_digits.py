@@ -31,15 +31,16 @@ def train(images, labels):
 
 def main():
     digits = load_digits()
-    images = torch.tensor(digits.images[:, None] / 16, dtype=torch.float32)
-    labels = torch.tensor(digits.target)
+    order = np.random.default_rng(0).permutation(len(digits.target))
+    images = torch.tensor(digits.images[order, None] / 16, dtype=torch.float32)
+    labels = torch.tensor(digits.target[order])
     model = train(images[HELD_OUT:], labels[HELD_OUT:])
     torch.jit.trace(model, images[:1]).save("model.pt")
     with tarfile.open("digits.tar.gz", "w:gz") as archive:
         archive.add("model.pt")
     np.savez("pictures.npz", image=images[:HELD_OUT].numpy())
     Path("request.json").write_text(json.dumps({"instances": images[:3].tolist()}))
-    print("The first three pictures show", digits.target[:3])
+    print("The first three pictures show", labels[:3].numpy())
 
 
 if __name__ == "__main__":

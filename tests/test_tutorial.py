@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from compiler.runtime.neo_runtime import read_metadata
 
@@ -38,6 +39,8 @@ def test_the_tutorial(tmp_path):
     shell(train + inspect + compile_here + 'scp() { cp "$1" "$2" "${3%:}"; }\n' + compile_for_pi, tmp_path)
     assert read_metadata(pi / "digits-rasp4b_64.tar.gz")["Requirements"]["Architecture"] == "aarch64"
     shutil.copy(tmp_path / "digits-host.tar.gz", pi / "digits-rasp4b_64.tar.gz")
-    assert shell(on_pi, pi).endswith("Self-test passed.\nThe Pi reads [0 1 2]\n")
+    pictures = torch.from_numpy(np.load(tmp_path / "pictures.npz")["image"][:3])
+    scores = torch.jit.load(tmp_path / "model.pt")(pictures).detach().numpy()
+    assert shell(on_pi, pi).endswith(f"Self-test passed.\nThe Pi reads {scores.argmax(axis=1)}\n")
     reply = json.loads(shell(serve, tmp_path).splitlines()[-1])
-    assert np.argmax(reply["predictions"], axis=1).tolist() == [0, 1, 2]
+    np.testing.assert_allclose(reply["predictions"], scores, atol=1e-3)

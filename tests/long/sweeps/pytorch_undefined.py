@@ -16,6 +16,8 @@ _UNDEFINED = {
     r"linalg.eig.*": "infinite|nan",
     # Products overflow, and which infinities then meet depends on their order.
     r"linalg.matrix_power": "huge|infinite",
+    # Of several NaNs, the kernel gives the index of the last, and PyTorch's own decomposition that of the first.
+    r"nn.functional.adaptive_max_pool.*": "nan",
     # These tables must be sorted.
     r"bucketize": r".* in (1|all)",
     # The power overflows.
