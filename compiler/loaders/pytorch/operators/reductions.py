@@ -163,6 +163,12 @@ def _unique(o: Writer, x: Term, *settings: Any) -> list[Term]:
     return [values, o.Reshape(places, o.Shape(x)), counts]
 
 
+def _linalg_norm(o: Writer, x: Term, order: Any, axes: Any, keep: bool, *settings: Any) -> Any:
+    if keep and axes is None:  # the TorchScript exporter drops the axes
+        raise refusal("linalg_norm", ", with keepdim and no dim")
+    return NotImplemented
+
+
 CONVERSIONS: dict[str, Conversion] = {
     "all": _all,
     "any": _any,
@@ -183,6 +189,7 @@ CONVERSIONS: dict[str, Conversion] = {
 }
 SCRIPT_CONVERSIONS: dict[str, Conversion] = {
     "bucketize": _bucketize,
+    "linalg_norm": _linalg_norm,
     "cdist": _distances,
     "_unique2": _unique,
     "unique_dim": _unique_along,
