@@ -9,7 +9,7 @@ QUICK_TESTS := $(addprefix tests/,artifact codegen packaging passes request tabl
 
 .PHONY: demo test test-quick lint lint-deploy test-image test-watch test-browser test-long test-operators test-windows
 .PHONY: test-targets test-conformance test-random test-scale test-exports test-install test-triton benchmark
-.PHONY: test-sweeps test-sweep-pytorch test-sweep-tensorflow test-sweep-tflite
+.PHONY: test-sweeps test-sweep-sklearn test-sweep-pytorch test-sweep-tensorflow test-sweep-tflite
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/demo.py build/demo
@@ -62,10 +62,13 @@ test-conformance: $(VENV)/.dev
 test-random: $(VENV)/.dev
 	$(CHECK) -m random_graphs
 
-test-sweeps: test-sweep-pytorch test-sweep-tensorflow test-sweep-tflite
+test-sweeps: test-sweep-sklearn test-sweep-pytorch test-sweep-tensorflow test-sweep-tflite
 
 test-sweep-pytorch test-sweep-tensorflow test-sweep-tflite: test-sweep-%: $(VENV)/.dev
 	$(CHECK) -m sweeps.$*_operators
+
+test-sweep-sklearn: $(VENV)/.dev
+	$(CHECK) -m sweeps.sklearn_estimators
 
 test-scale: $(VENV)/.base
 	$(BIN)/python benchmarks/scale.py
@@ -83,6 +86,7 @@ benchmark: $(VENV)/.benchmarks
 	$(BIN)/python benchmarks/vector_width.py
 	$(BIN)/python benchmarks/first_result.py
 	$(BIN)/python benchmarks/forests.py
+	$(BIN)/python benchmarks/churn.py
 	$(BIN)/python benchmarks/compile_cost.py
 	$(BIN)/python benchmarks/repeated_job.py
 	$(BIN)/python benchmarks/predict.py

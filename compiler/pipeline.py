@@ -15,7 +15,7 @@ from compiler.loaders.source import LoadSettings, SourceModel
 from compiler.request.compiler_options import notes_on
 from compiler.request.frameworks import Framework
 from compiler.request.job import CompileResult, Job, Report
-from compiler.system.dumps import dump
+from compiler.runtime.neo_runtime import MAIN_ENTRY
 from compiler.system.locations import local
 from compiler.unpack.archive import model_files
 
@@ -44,46 +44,41 @@ def convert(job: Job, work: Path, report: Report) -> Converted:
     reduction = None
     if job.reduced_precision:
         source, reduction = apply_precision(source, job.reduced_precision, samples, chosen_target(job).cpu)
-    return Converted(framework, samples, reduction, *import_model(source))
+    model = Converted(framework, samples, reduction, *import_model(source))
+    for name, entry in {} if reduction else source.entries.items():
+        unrounded = read_samples(job.samples_path, entry.inputs, entry.optional_columns)
+        model.entries[name] = Converted(framework, unrounded, None, *import_model(entry))
+    return model
 
 
 def build(job: Job, model: Converted, work: Path, report: Report) -> CompileResult:
     """Runs the stages for one target. They need TVM, which is imported late so that a bad model is refused quickly."""
     from compiler.codegen.build import Build, generate, link
-    from compiler.codegen.placement import try_gpu
-    from compiler.lowering.lower import lower
-    from compiler.lowering.overwrite_residuals import overwrite_residuals
-    from compiler.packaging.metadata import describe_build, prove_rows
+    from compiler.codegen.placement import plan
+    from compiler.packaging.metadata import describe_build
     from compiler.packaging.package import measure_sizes, package
-    from compiler.passes import optimise, specialise
     from compiler.verify.cases import stored_arrays
     from compiler.verify.stage import verify
 
-    graph = model.take_graph(job.dump_ir)
     report("optimise")
     target = chosen_target(job)
-    rows = prove_rows(graph)
-    optimise(graph)
-    program, device_notes = try_gpu(graph, target)
-    if program is None:
-        specialise(graph, target.cpu, job.precision)
-        program = lower(graph, target.cpu)
-        overwrite_residuals(program)
-    dump(job.dump_ir, "3-optimised.txt", graph)
+    plans = [plan(MAIN_ENTRY, model, target, job.precision, job.dump_ir)]
+    plans += [plan(name, entry, target, job.precision, None) for name, entry in model.entries.items()]
 
-    generated = generate(program, target, work / "objects", partial(report, "generate"))
+    generated = generate([each.program for each in plans], target, work / "objects", partial(report, "generate"))
     generated.dump(job.dump_ir)
 
     report("link")
-    built = Build(graph, program, target, work / "artifact")
-    link(generated, target.cpu, built.folder)
-    metadata = describe_build(job, model, built, rows)
+    folder = work / "artifact"
+    link(generated, target.cpu, folder)
+    builds = [Build(each.graph, each.program, target, folder) for each in plans]
+    metadata = describe_build(job, model, builds, [each.rows for each in plans])
 
-    verdict = verify(job, model, built, metadata, work, report)
+    verdict = verify(job, model, builds, metadata, work, report)
 
     report("package")
     metadata["Verification"] = verdict.record
-    archive = package(built.folder, metadata, stored_arrays(verdict.cases, job.keep_samples), job.build_time)
-    sizes = measure_sizes(model.source.files, built, archive)
-    notes = [*model.source.notes, *notes_on(job.options, model.framework, target), *device_notes, *verdict.notes]
+    archive = package(folder, metadata, stored_arrays(verdict.cases, job.keep_samples), job.build_time)
+    sizes = measure_sizes(model.source.files, builds[0], archive)
+    notes = [*model.source.notes, *notes_on(job.options, model.framework, target), *plans[0].notes, *verdict.notes]
     return CompileResult(archive, metadata, sizes, notes, verdict.latency_ms, verdict.latency_shapes)

@@ -74,6 +74,7 @@ class RuntimeMetadata(TypedDict):
 
 
 class Metadata(RuntimeMetadata):
+    Entries: NotRequired[dict[str, Signature]]  # those after the first, from format 2
     Rows: NotRequired[Rows]  # version 0.1 did not record it
     Compilation: Compilation
     Digests: dict[str, Any]

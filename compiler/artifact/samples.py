@@ -11,7 +11,8 @@ import numpy as np
 from compiler.artifact.npz import read_inputs
 from compiler.artifact.signature import TensorSpec, show_shape
 from compiler.errors import InputError
-from compiler.runtime.neo_runtime import ModelError, as_type
+from compiler.runtime.failures import ModelError
+from compiler.runtime.tables import as_type
 
 Inputs: TypeAlias = dict[str, np.ndarray]
 
@@ -34,11 +35,13 @@ def _split(spec: TensorSpec, array: np.ndarray) -> list[np.ndarray]:
     )
 
 
-def read_samples(path: Path | None, specs: Sequence[TensorSpec]) -> list[Inputs]:
+def read_samples(path: Path | None, specs: Sequence[TensorSpec], optional_columns: int = 0) -> list[Inputs]:
     """Reads the samples in `path`, if there is one. An input with a single sample keeps it while the others vary."""
     if path is None:
         return []
     arrays = read_inputs(path, [spec.name for spec in specs])
+    if optional_columns:
+        arrays = {name: np.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, optional_columns)]) for name, x in arrays.items()}
     try:
         parts = {spec.name: _split(spec, as_type(spec.name, arrays[spec.name], np.dtype(spec.dtype))) for spec in specs}
     except ModelError as error:

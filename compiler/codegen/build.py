@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -46,7 +46,7 @@ class Generated:
 
 @dataclass(frozen=True)
 class Build:
-    """An artifact that has been linked in `folder`, with what it was made from."""
+    """An entry of an artifact that has been linked in `folder`, with what it was made from."""
 
     graph: Graph
     program: Program
@@ -81,22 +81,25 @@ def _write_images(program: Program, gpu: Gpu, names: Mapping[Kernel, str], folde
     return list(images)
 
 
-def kernel_names(program: Program) -> Mapping[Kernel, str]:
-    return {kernel: f"{type(kernel).__name__.lower()}_{number}" for number, kernel in enumerate(program.kernels())}
+def kernel_names(*programs: Program) -> Mapping[Kernel, str]:
+    kernels = dict.fromkeys(kernel for program in programs for kernel in program.kernels())
+    return {kernel: f"{type(kernel).__name__.lower()}_{number}" for number, kernel in enumerate(kernels)}
 
 
 def generate(
-    program: Program, target: Target, folder: Path, progress: Progress = lambda done, total: None
+    programs: Sequence[Program], target: Target, folder: Path, progress: Progress = lambda done, total: None
 ) -> Generated:
+    """The programs become the entries of one library. They share equal kernels and equal weights."""
     folder.mkdir(parents=True, exist_ok=True)
-    names = kernel_names(program)
+    names = kernel_names(*programs)
+    program = programs[0]
     gpu = None if program.device is Device.CPU else target.gpu
     images = _write_images(program, gpu, names, folder) if gpu else []
     objects = [] if gpu else _write_objects(names, target.cpu, folder, progress)
 
     params, driver = folder / WEIGHTS_FILE, folder / "driver.c"
-    offsets, weights_digest = params_file.write_weights(program.buffers(), params)
-    driver.write_text(emit_driver(program, target, names, offsets, [path.name for path in images]))
+    offsets, weights_digest = params_file.write_weights([b for each in programs for b in each.buffers()], params)
+    driver.write_text(emit_driver(programs, target, names, offsets, [path.name for path in images]))
     digest = hashlib.sha256(weights_digest)
     for path in (driver, *objects, *images):
         digest.update(path.read_bytes())

@@ -14,6 +14,7 @@ from compiler.kernels.bands import Bands
 from compiler.kernels.interface import Kernel
 from compiler.lowering.memory_plan import Region, plan_memory, plan_prepared
 from compiler.lowering.program import Block, Buffer, Call, Fail, If, Loop, Program, ReadSize, Require, SetSize, View
+from compiler.runtime.neo_runtime import MAIN_ENTRY
 from compiler.targets import Device, Target
 
 _FUNCTIONS = {name: f"neo_{name}({{}}, {{}})".format for name in ("add", "mul", "floordiv", "min", "max")}
@@ -44,15 +45,26 @@ def _array(kind: str, items: Iterable[object]) -> str:
     return f"({kind}[]){{{', '.join([*map(str, items), '{0}' if kind.endswith('neo_tensor') else '0'])}}}"
 
 
+def _wrapper(kernel: Kernel, name: str) -> Iterator[str]:
+    count = len(kernel.tensors)
+    tensors = "".join(f"t[{i}], " for i in range(count))
+    yield f"int32_t {name}({'void*, ' * count}const int64_t*, int32_t*, int32_t, int32_t);"
+    yield f"static int32_t call_{name}(void* const* t, const int64_t* size, int32_t task, int32_t tasks) {{"
+    yield f"  int32_t fault = 0;\n  {name}({tensors}size, &fault, task, tasks);\n  return fault;\n}}"
+
+
 class _Driver:
     def __init__(self, program: Program, target: Target, names: Mapping[Kernel, str], weights: Mapping[Buffer, int]):
-        self.program, self.target, self.names = program, target, names
+        self.program = program
+        self.target = target
+        self.names = names
+        self.name = program.entry.name
         self.regions = plan_memory(program)
         inputs = [view.shape for view in program.inputs.values()]
         emptying = emptying_symbols(inputs, [view.shape for _, view in program.outputs])
         self.emptying = [symbol for symbol in program.symbols if symbol in emptying]
         banded = dict.fromkeys(call.kernel for call in program.calls() if isinstance(call.kernel, Bands))
-        self.bands = {kernel: f"bands_{number}" for number, kernel in enumerate(banded)}
+        self.bands = {kernel: f"bands_{self.name}_{number}" for number, kernel in enumerate(banded)}
         self.kernel_numbers = {kernel: number for number, kernel in enumerate(names)}
         self.call_numbers = {id(call): number for number, call in enumerate(program.calls())}
         # A buffer's space, as `neo_abi.h` numbers them, and its offset there.
@@ -81,16 +93,6 @@ class _Driver:
 
     def addresses(self, call: Call) -> str:
         return f"(void* const[]){{{', '.join(map(self.address, call.arguments))}}}"
-
-    def wrappers(self) -> Iterator[str]:
-        for kernel, name in self.names.items():
-            count = len(kernel.tensors)
-            tensors = "".join(f"t[{i}], " for i in range(count))
-            yield f"int32_t {name}({'void*, ' * count}const int64_t*, int32_t*, int32_t, int32_t);"
-            yield f"static int32_t call_{name}(void* const* t, const int64_t* size, int32_t task, int32_t tasks) {{"
-            yield f"  int32_t fault = 0;\n  {name}({tensors}size, &fault, task, tasks);\n  return fault;\n}}"
-        for bands, name in self.bands.items():
-            yield from self.band_loop(bands, name)
 
     def band_loop(self, bands: Bands, name: str) -> Iterator[str]:
         (slots, slot_bytes), symbols = bands.tensors[0].shape, len(self.program.symbols)
@@ -172,7 +174,7 @@ class _Driver:
         return ("  " + line for line in self.block(block))
 
     def prepare(self) -> Iterator[str]:
-        yield "static int32_t prepare_model(neo_run* run) {"
+        yield f"static int32_t prepare_{self.name}(neo_run* run) {{"
         if self.program.preparation:
             yield f"if (run->reserve(run, {len(self.regions)}, {self.prepared.fixed_bytes}, 0)) return -1;"
         for call in self.program.preparation:
@@ -181,7 +183,8 @@ class _Driver:
         yield "return 0;\n}"
 
     def run(self) -> Iterator[str]:
-        yield "static int32_t run_model(neo_run* run) {\nint64_t* size = run->sizes;\nint64_t* slot = run->slots;"
+        yield f"static int32_t run_{self.name}(neo_run* run) {{"
+        yield "int64_t* size = run->sizes;\nint64_t* slot = run->slots;"
         yield from self.reserve(None)
         checks = self.program.opening_checks()
         yield from self.block([*checks])
@@ -204,7 +207,7 @@ class _Driver:
         dtype, shape = view.layout.dtype, _array("const int64_t", map(dimension, view.shape))
         return f"{{{c_string(name)}, {c_string(dtype)}, {np.dtype(dtype).itemsize}, {len(view.shape)}, {shape}}}"
 
-    def table(self, images: Sequence[str]) -> Iterator[str]:
+    def table(self, images: Sequence[str], following: str) -> Iterator[str]:
         program, gpu, strings = self.program, self.target.gpu, "const char* const"
         for i, name in enumerate(images):
             yield f'static _Alignas(64) const unsigned char image{i}[] = {{\n#embed "{name}"\n, 0}};'
@@ -215,6 +218,10 @@ class _Driver:
         minimums = (0 if symbol in self.emptying else symbol.least for symbol in program.symbols)
         fields = {
             "abi_version": "NEO_ABI_VERSION",
+            "name": c_string(self.name),
+            "next": following,
+            "traits": f"NEO_TABLE * {program.entry.is_table:d} + NEO_DLR_FOREST * {program.entry.is_dlr_forest:d}",
+            "optional_columns": program.entry.optional_columns,
             "digest": "{NEO_DIGEST}",
             "device": program.device.value,
             "devices_accepted": sum(Device) if gpu and program.device is Device.CPU else program.device.value,
@@ -233,29 +240,37 @@ class _Driver:
             "size_minimums": _array("const int64_t", minimums),
             "call_layers": _array(strings, map(c_string, layers)),
             "call_operators": _array(strings, (c_string(", ".join(names)[:_MAX_LAYER_TEXT]) for names in kinds)),
-            "prepare": "prepare_model",
-            "run": "run_model",
+            "prepare": f"prepare_{self.name}",
+            "run": f"run_{self.name}",
         }
-        yield "NEO_EXPORT const neo_model neo_compiled_model = {"
+        is_first = self.name == MAIN_ENTRY
+        yield (
+            "NEO_EXPORT const neo_model neo_compiled_model = {"
+            if is_first
+            else f"static const neo_model entry_{self.name} = {{"
+        )
         yield from (f"  .{name} = {value}," for name, value in fields.items())
         yield "};"
 
 
 def emit_driver(
-    program: Program, target: Target, names: Mapping[Kernel, str], weights: Mapping[Buffer, int], images: Sequence[str]
+    programs: Sequence[Program],
+    target: Target,
+    names: Mapping[Kernel, str],
+    weights: Mapping[Buffer, int],
+    images: Sequence[str],
 ) -> str:
     """The source needs `NEO_DIGEST` defined, as a list of bytes, and the files of GPU `images` beside it."""
-    driver = _Driver(program, target, names, weights)
-    preamble = ['#include "driver_support.h"', "#pragma GCC visibility push(hidden)"]
-    wrappers = driver.wrappers() if program.device is Device.CPU else ()
-    return "\n".join(
-        [
-            *preamble,
-            *wrappers,
-            *driver.prepare(),
-            *driver.run(),
-            "#pragma GCC visibility pop",
-            *driver.table(images),
-            "",
-        ]
-    )
+    drivers = [_Driver(program, target, names, weights) for program in programs]
+    lines = ['#include "driver_support.h"', "#pragma GCC visibility push(hidden)"]
+    if programs[0].device is Device.CPU:
+        lines += [line for kernel, name in names.items() for line in _wrapper(kernel, name)]
+    for driver in drivers:
+        lines += [line for bands, name in driver.bands.items() for line in driver.band_loop(bands, name)]
+        lines += [*driver.prepare(), *driver.run()]
+    lines.append("#pragma GCC visibility pop")
+    following = "0"
+    for driver in reversed(drivers):
+        lines += driver.table(images, following)
+        following = f"&entry_{driver.name}"
+    return "\n".join([*lines, ""])

@@ -23,6 +23,7 @@ from compiler.system import log
 from compiler.system.log import printable, say
 
 Row = Sequence[str]
+_CLASSES_SHOWN = 20
 
 
 def show_rows(rows: Sequence[Row], file: TextIO) -> None:
@@ -91,6 +92,10 @@ def _tensor_rows(signature: Mapping[str, Any]) -> Iterator[Row]:
             name = printable(spec["name"])
             form = f"{spec['dtype']} {show_shape(TensorSpec.from_json(spec).shape)}" if "shape" in spec else ""
             yield kind, f"{name}{' ' * (width - cell_len(name))}  {form}".rstrip()
+    classes = next((spec["classes"] for spec in signature["Outputs"] if "classes" in spec), None)
+    if classes:
+        more = f" and {len(classes) - _CLASSES_SHOWN} more" * (len(classes) > _CLASSES_SHOWN)
+        yield "Classes", ", ".join(map(repr, classes[:_CLASSES_SHOWN])) + more
 
 
 def show_verification(record: Verification) -> str:

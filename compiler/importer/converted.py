@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import gc
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -33,6 +33,7 @@ class Converted:
     source: SourceModel
     _module: Any  # in Relax
     _graph: Graph | None
+    entries: dict[str, Converted] = field(default_factory=dict)  # those after the first
     more_targets: bool = False  # whether another target will need a graph after the next one
 
     def take_graph(self, dumps: Path | None) -> Graph:

@@ -46,8 +46,13 @@ def source_for(graph: Graph) -> RowSource | None:
     return lambda random, count: np.nan_to_num(rows_on_thresholds(forests[0], columns, random, count))
 
 
-def hard_batches(source: RowSource, rows: object, columns: int, dtype: np.dtype[np.generic]) -> Iterator[np.ndarray]:
-    """Plain batches, then with signed zeros, NaN and infinities. A library may refuse any of the last three."""
+def hard_batches(
+    source: RowSource, rows: object, columns: int, dtype: np.dtype[np.generic], flags: int
+) -> Iterator[np.ndarray]:
+    """Plain batches, then with signed zeros, NaN and infinities. A library may refuse any of the last three.
+
+    The last `flags` columns are no data, and keep their values.
+    """
     random = np.random.default_rng(0)
     counts = [rows] if isinstance(rows, int) else [max(1, min(count, _MAX_VALUES // columns)) for count in _BATCHES]
     odd_values = ((0.0, -0.0), (np.nan,), (np.inf, -np.inf))
@@ -55,5 +60,6 @@ def hard_batches(source: RowSource, rows: object, columns: int, dtype: np.dtype[
         with np.errstate(over="ignore"):
             batch = source(random, count).astype(dtype)
         if odd:
-            batch = np.where(random.random(batch.shape) < _ODD_SHARE, random.choice(odd, batch.shape), batch)
+            changed = (random.random(batch.shape) < _ODD_SHARE) & (np.arange(columns) < columns - flags)
+            batch = np.where(changed, random.choice(odd, batch.shape), batch)
         yield batch.astype(dtype)

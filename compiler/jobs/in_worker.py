@@ -24,7 +24,8 @@ class Compiler:
             return pipeline.compile_job(job, work, report)
         check_target(job)
         self._model = self._model or pipeline.convert(job, work, report)
-        self._model.more_targets = not last
+        for entry in (self._model, *self._model.entries.values()):
+            entry.more_targets = not last
         return pipeline.build(job, self._model, work, report)
 
     def describe(self, job: Job, work: Path, report: Report) -> dict[str, Any]:

@@ -21,6 +21,7 @@ _NAMES_SHOWN = 8
 _LEGACY_XGBOOST = rb".{136}.\0{7}[a-z]+:[a-z_]+.\0{7}(gbtree|gblinear|dart)"
 _FIRST_GLOBAL = rb"(\x80[\x02-\x05](\x95.{8})?(c|\x8c.|X....)|ccopy_?reg\n_reconstructor\n.{2,4}\(c)"
 
+_CATBOOST = rb"CBM1|" + _FIRST_GLOBAL + rb'catboost\.|\s*\{\s*"(features_info|ctr_data|model_info|oblivious_trees)"'
 # The first pattern that matches from the file's start decides.
 _SIGNATURES = (
     (rb"\x89HDF\r\n", Framework.KERAS),
@@ -112,7 +113,8 @@ def looks_like(path: Path) -> Framework | None:
 
 def is_model(path: Path) -> bool:
     """By its content or, since it may be damaged, by its name."""
-    return any(path.suffix.lower() in suffixes for suffixes in _SUFFIXES.values()) or looks_like(path) is not None
+    is_named = any(path.suffix.lower() in suffixes for suffixes in _SUFFIXES.values())
+    return is_named or looks_like(path) is not None or bool(re.match(_CATBOOST, _head(path), re.DOTALL))
 
 
 def list_names(files: Sequence[Path]) -> str:
@@ -130,9 +132,20 @@ def _candidates(files: Sequence[Path]) -> dict[Framework, Path]:
     return {kind: path for path, kind in named or found}
 
 
+def refuse_catboost(files: Sequence[Path]) -> None:
+    for path in files:
+        if re.match(_CATBOOST, _head(path), re.DOTALL):
+            raise InputError(
+                f"{path.name!r} is a CatBoost model, which is not supported. Save it with "
+                "model.save_model('model.onnx', format='onnx'), and compile that file."
+            )
+
+
 def other_framework_hint(files: Sequence[Path], asked: Framework) -> str:
     """Empty unless the files hold only other frameworks' models."""
     found = _candidates(files)
+    if not found:
+        refuse_catboost(files)
     suffixes = [suffix for kind, known in _SUFFIXES.items() if TITLES[kind] == TITLES[asked] for suffix in known]
     unrecognised = [path for path in files if path.suffix.lower() in suffixes and looks_like(path) is None]
     if not found or unrecognised or TITLES[asked] in (TITLES[kind] for kind in found):
@@ -145,6 +158,8 @@ def other_framework_hint(files: Sequence[Path], asked: Framework) -> str:
 
 def detect_framework(files: Sequence[Path]) -> Framework:
     found = _candidates(files)
+    if not found:
+        refuse_catboost(files)
     # A damaged model is best explained by its own loader.
     named = {kind: path for path in files for kind, suffixes in _SUFFIXES.items() if path.suffix.lower() in suffixes}
     found = found or {kind: path for kind, path in named.items() if path.name != "setup.cfg"}

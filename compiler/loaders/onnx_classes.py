@@ -51,9 +51,13 @@ def use_plain_outputs(model: onnx.ModelProto) -> dict[str, dict[str, Any]]:
             for attribute in node.attribute:
                 if attribute.name == "to" and attribute.i == TensorProto.STRING:
                     attribute.i = TensorProto.INT64
+    # Without a ZipMap, the scores are a plain matrix, whose columns follow the same classes.
+    labels = [classes[output.name] for output in graph.output if output.name in classes]
+    unlisted = [output.name for output in graph.output if output.name not in classes and "probab" in output.name]
     for value in (*graph.output, *graph.value_info):
         if value.name in classes:
             value.ClearField("type")
     if classes and not any(entry.domain in ("", "ai.onnx") for entry in model.opset_import):
         model.opset_import.append(helper.make_opsetid("", 13))
+    classes |= dict.fromkeys(unlisted, labels[0]) if len(labels) == 1 else {}
     return {output.name: {"classes": classes[output.name]} for output in graph.output if output.name in classes}

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import copy
+import math
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import onnx
 from google.protobuf.message import DecodeError, Message
 
@@ -16,7 +19,8 @@ from compiler.errors import InputError, first_line
 from compiler.loaders.base import AbstractModelLoader
 from compiler.loaders.onnx_classes import use_plain_outputs
 from compiler.loaders.onnx_reference import open_onnx_reference
-from compiler.loaders.source import SourceModel
+from compiler.loaders.onnx_text import as_text, category_records, use_coded_inputs
+from compiler.loaders.source import Reference, SourceModel
 from compiler.request.frameworks import Framework
 from compiler.request.input_config import Dimension, PartialSpec, resolve_inputs
 from compiler.system.blame import raise_if_ours
@@ -75,9 +79,9 @@ def _is_linked(path: Path, folder: Path) -> bool:
 
 def _copy_files(files: list[Path], folder: Path, destination: Path) -> Path:
     for path in files:
-        copy = destination / path.relative_to(folder)
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(path, copy)
+        place = destination / path.relative_to(folder)
+        place.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, place)
     return destination
 
 
@@ -104,6 +108,18 @@ def _declared(value: onnx.ValueInfoProto) -> PartialSpec:
     return PartialSpec(tuple(map(_dimension, tensor.shape.dim)) if tensor.HasField("shape") else None, dtype)
 
 
+def _open_reference(model: onnx.ModelProto, folder: Path, categories: Mapping[str, list[str]]) -> Reference:
+    """It gets the text that each code stands for."""
+    reference = open_onnx_reference(model, folder)
+
+    def run(inputs: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+        return reference.run(
+            {name: as_text(x, categories[name]) if name in categories else x for name, x in inputs.items()}
+        )
+
+    return Reference(reference.name, run)
+
+
 class OnnxModelLoader(AbstractModelLoader):
     framework = Framework.ONNX
 
@@ -119,16 +135,26 @@ class OnnxModelLoader(AbstractModelLoader):
             model = _with_weights_in(folder := Path(scratch.name), model)
         # Before IR version 4, every weight had to be listed as an input too.
         weights = {tensor.name for tensor in model.graph.initializer}
-        declared = {value.name: _declared(value) for value in model.graph.input if value.name not in weights}
         surplus = [name for name in self._config.inputs if name in weights]
         details = use_plain_outputs(model)
+        has_text = any(value.type.tensor_type.elem_type == onnx.TensorProto.STRING for value in model.graph.input)
+        original = copy.deepcopy(model) if has_text else model
+        categories = use_coded_inputs(model) if has_text else {}
+        declared = {value.name: _declared(value) for value in model.graph.input if value.name not in weights}
+        inputs = resolve_inputs(declared, self._config.without(weights))
+        for spec in (spec for spec in inputs if spec.name in categories):
+            if not spec.shape or not all(isinstance(extent, int) for extent in spec.shape[1:]):
+                raise InputError(f"Input {spec.name!r} is text, so it must have rows, and a fixed number of columns.")
+            details[spec.name] = {
+                "categories": category_records(categories[spec.name], math.prod(map(int, spec.shape[1:])))
+            }
         return SourceModel(
             graph=model,
             folder=folder,
             scratch=scratch,
-            inputs=resolve_inputs(declared, self._config.without(weights)),
+            inputs=inputs,
             files=[path, *external],
-            open_reference=partial(open_onnx_reference, model, folder),
+            open_reference=partial(_open_reference, original, folder, categories),
             notes=[f"{name!r} is a weight of the model, not an input; its shape was ignored." for name in surplus],
             details=details,
         )

@@ -60,6 +60,7 @@ class OnnxWriter:
     """`writer.Conv(x, weights, pads=...)` adds a node. A float takes the type of the last wire; lists are int64."""
 
     opset = OPSET
+    checks_values = True  # whether `require` writes anything
 
     def __init__(self, inputs: Sequence[TensorSpec], unknown_ranks: bool = False) -> None:
         """Without `unknown_ranks`, a result whose rank ONNX cannot infer passes for a scalar."""
@@ -155,7 +156,7 @@ class OnnxWriter:
         return self.own("Forest", [x, *forest.arrays()], forest.base.dtype.name, (x.shape[0], len(forest.base)))
 
     def require(self, x: Wire, flags: Wire) -> Wire:
-        return self.own("Require", [x, flags], x.dtype, x.shape)
+        return self.own("Require", [x, flags], x.dtype, x.shape) if self.checks_values else x
 
     def annotate(self, **attributes: Any) -> None:
         """Gives the last node attributes that only our importer knows."""

@@ -43,4 +43,10 @@ class SourceModel:
     details: dict[str, dict[str, Any]] = field(default_factory=dict)  # more metadata, by input or output name
     alternative: Callable[[], SourceModel] | None = None  # another conversion, should this graph not import
     make_rows: Callable[[np.random.Generator, int], np.ndarray] | None = None  # that suit a tabular model
+    entries: Mapping[str, SourceModel] = field(default_factory=dict)  # the model's other forms, such as for float64
     scratch: object = None  # a temporary folder that must last as long as this
+
+    @property
+    def optional_columns(self) -> int:
+        """How many columns at the end of a table are flags for its `float32_groups`."""
+        return sum(len(details.get("float32_groups", ())) for details in self.details.values())

@@ -13,6 +13,7 @@ from compiler.ir.layout import Layout
 from compiler.ir.sizes import Shape, Size, Symbol, product
 from compiler.kernels.bands import Bands
 from compiler.kernels.interface import Kernel
+from compiler.runtime.neo_runtime import MAIN_ENTRY
 from compiler.targets import Cpu, Device
 
 
@@ -129,6 +130,16 @@ Statement: TypeAlias = Call | Require | ReadSize | SetSize | Fail | If | Loop
 Block: TypeAlias = list[Statement]
 
 
+@dataclass(frozen=True)
+class Entry:
+    """How callers reach a program. `neo_abi.h` describes the fields."""
+
+    name: str = MAIN_ENTRY
+    is_table: bool = False
+    is_dlr_forest: bool = False
+    optional_columns: int = 0
+
+
 @dataclass
 class Program:
     """Inputs and outputs are dense and row-major. Each symbol is an input's dimension, or is set by a statement."""
@@ -140,6 +151,7 @@ class Program:
     device: Device = Device.CPU  # of every buffer and kernel
     operators: dict[str, str] = field(default_factory=dict)  # each source layer's kind
     preparation: list[Call] = field(default_factory=list)  # runs at load, and fills the prepared buffers
+    entry: Entry = Entry()
 
     def calls(self) -> list[Call]:
         return [statement for statement in walk(self.body) if isinstance(statement, Call)]

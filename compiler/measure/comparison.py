@@ -15,7 +15,7 @@ from compiler.measure.timing import figures, input_specs
 from compiler.request.input_config import config_for
 from compiler.request.job import Job
 from compiler.runtime import Model
-from compiler.runtime.neo_runtime import as_type
+from compiler.runtime.tables import as_type
 from compiler.system import log
 from compiler.system.stopping import Deadline
 from compiler.system.timing import run_times

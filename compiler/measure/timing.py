@@ -59,7 +59,7 @@ def stored_inputs(artifact: Path, model: Model) -> Inputs:
             folder = Path(scratch)
             unpack(artifact, folder, [CHECK_FILE])
         with suppress(OSError, KeyError, ValueError):
-            for inputs, _, _ in stored_cases(folder, model.metadata):
+            for inputs, *_ in stored_cases(folder, model.metadata):
                 return dict(zip(model.input_names, inputs, strict=True))
     raise InputError("The artifact stores no inputs to time it on. Give some with --inputs.")
 

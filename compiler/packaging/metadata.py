@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
 from compiler.artifact.metadata import Metadata, Requirements, Rows, RuntimeMetadata
 from compiler.codegen.build import Build
 from compiler.importer.converted import Converted
-from compiler.independence import find_obstacle
 from compiler.ir.graph import Graph
 from compiler.request.job import Job
-from compiler.runtime.neo_runtime import CODE_FILE, FORMAT_VERSION, METADATA_FILE, WEIGHTS_FILE, loaded_digest
+from compiler.runtime.library import loaded_digest
+from compiler.runtime.neo_runtime import CODE_FILE, FORMAT_VERSION, METADATA_FILE, WEIGHTS_FILE
 from compiler.targets import Device, Target
 from compiler.version import VERSION, file_digest
 
@@ -31,20 +32,17 @@ def runtime_metadata(graph: Graph, target: Target, device: Device) -> RuntimeMet
     return RuntimeMetadata(FormatVersion=FORMAT_VERSION, Requirements=needs, Model=graph.signature({}))
 
 
-def prove_rows(graph: Graph) -> Rows:
-    """Finds whether different clients' rows may share a call. It takes the graph as imported, before any pass."""
-    obstacle = find_obstacle(graph)
-    return Rows(Independent=False, Reason=obstacle) if obstacle else Rows(Independent=True)
-
-
-def describe_build(job: Job, model: Converted, build: Build, rows: Rows) -> Metadata:
+def describe_build(job: Job, model: Converted, builds: Sequence[Build], rows: Sequence[Rows]) -> Metadata:
     """Returns the metadata of an artifact that has been linked, and not yet verified."""
+    build, *others = builds
+    entries = zip(model.entries.items(), others, strict=True)
     created = datetime.fromtimestamp(job.build_time, UTC).replace(tzinfo=None)
     runtime = build.target.cpu.architecture.runtime_name
     return {
         **runtime_metadata(build.graph, build.target, build.program.device),
         "Model": build.graph.signature(model.source.details),
-        "Rows": rows,
+        "Entries": {name: other.graph.signature(entry.source.details) for (name, entry), other in entries},
+        "Rows": min(rows, key=lambda each: each["Independent"]),
         "Compilation": {
             "CreatedTime": created.isoformat(timespec="microseconds"),
             "CompilerVersion": VERSION,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
 import struct
 import tarfile
 import zlib
@@ -18,8 +17,8 @@ from compiler.artifact.metadata import Metadata
 from compiler.artifact.npz import write_arrays
 from compiler.codegen.build import Build
 from compiler.packaging.metadata import write_metadata
+from compiler.packaging.standalone import standalone_runtime
 from compiler.request.job import ARCHIVE_NAME
-from compiler.runtime import neo_runtime
 from compiler.runtime.neo_runtime import CHECK_FILE, CODE_FILE, WEIGHTS_FILE, artifact_files, runtime_file
 from compiler.targets.host import usable_threads
 
@@ -85,7 +84,7 @@ def _write_archive(folder: Path, system: str, archive: Path, build_time: int) ->
 def package(folder: Path, metadata: Metadata, check: Mapping[str, np.ndarray], build_time: int) -> Path:
     """Completes the artifact in `folder`, and returns the archive that it packs beside that."""
     write_metadata(metadata, folder)
-    shutil.copyfile(neo_runtime.__file__, folder / "neo_runtime.py")
+    (folder / "neo_runtime.py").write_text(standalone_runtime(), "utf-8")
     with (folder / CHECK_FILE).open("wb") as file:
         write_arrays(file, check)
     archive = folder.with_name(ARCHIVE_NAME)

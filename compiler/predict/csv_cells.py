@@ -19,6 +19,8 @@ from compiler.tables.layout import Layout
 from compiler.tables.records import BLANKS, MAX_RECORD_BYTES, Record, records, whole_records_pattern
 
 BLOCK_BYTES = 2 << 20
+_BYTES_PER_COLUMN = 1024  # each column of a block has a cost of its own, which must be shared by enough rows
+_MAX_BLOCK_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
@@ -52,11 +54,12 @@ class Splitter:
         """Whole records, and the number of lines before them."""
         pattern = re.compile(whole_records_pattern(self.layout.separator, self.layout.spaced).encode())
         line = self.layout.lines_before_data
+        size = max(BLOCK_BYTES, min(self.width * _BYTES_PER_COLUMN, _MAX_BLOCK_BYTES))
         rest = b""
         more = b"."
         while more:
             raise_if_stopped()
-            data = rest + ((more := stream.read(BLOCK_BYTES)) or b"\n")
+            data = rest + ((more := stream.read(size)) or b"\n")
             end = end_of_lines(data)
             if b'"' in data and (match := pattern.match(data, 0, end)):
                 end = match.end()

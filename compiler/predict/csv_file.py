@@ -121,14 +121,14 @@ class CsvReader(FileReader):
         splitter = Splitter(self.name, self._layout, keeps_empty=counts_empty)
         return not any(any(splitter.rows(data)) for data, _ in self._cut())
 
-    def scan(self, numbers: Sequence[str], kept: Sequence[str]) -> dict[str, pa.DataType]:
-        self._columns = list(dict.fromkeys([*numbers, *kept]))
+    def scan(self, features: Sequence[str], numbers: Sequence[str], kept: Sequence[str]) -> dict[str, pa.DataType]:
+        self._columns = list(dict.fromkeys([*features, *kept]))
         self._blocks: list[Block] = []
         self.rows, self.decimal, offset, dropped = 0, self._options.decimal, self._start, 0
         types: dict[str, set[pa.DataType]] = {name: set() for name in kept}
         last_line, unproved = b"", unproved_decimal(self._layout.separator)
         # In a column that is no feature, such as an id, a real row would have something.
-        in_doubt = not self._options.empty_rows and set(numbers).issuperset(self._layout.names)
+        in_doubt = not self._options.empty_rows and set(features).issuperset(self._layout.names)
         for data, line in self._cut():
             if not data.isascii():
                 data.decode()  # even a column that we pass over shows the encoding

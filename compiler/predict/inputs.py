@@ -11,8 +11,8 @@ from compiler.errors import InputError
 from compiler.predict.csv_file import CsvOptions, CsvReader
 from compiler.predict.parquet import MAGIC, ParquetReader
 from compiler.predict.tables import TableReader, with_retries
+from compiler.runtime.names import show_names
 from compiler.system import log
-from compiler.tables.names import show_names
 
 MAX_FILES = 100_000
 _PARQUET_NAME = re.compile(r".*\.(parquet|parq|pq)", re.I)

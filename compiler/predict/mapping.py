@@ -18,7 +18,9 @@ from compiler.errors import InputError
 from compiler.predict.numbers import holds_numbers
 from compiler.predict.tables import TableReader
 from compiler.predict.tensors import is_list, leaf_type
-from compiler.tables.names import Names, fold, show_names
+from compiler.runtime.categories import Categories
+from compiler.runtime.names import as_identifier, fold, show_names
+from compiler.tables.names import Names
 
 _DERIVED = re.compile(r"(length|mask)\((.+)\)")
 _DESCRIBING_NAME = re.compile(r"((?P<prefix>.+)_)?(lens?|lengths?|(?P<mask>masks?))")
@@ -43,11 +45,18 @@ class Input:
     dtype: np.dtype[Any]
     shape: tuple[int | str, ...]  # of one row
     features: tuple[str, ...]
+    unused: frozenset[int]  # the positions in a row that the model never reads
+    categories: Mapping[int, Categories]
 
     @staticmethod
     def of(spec: Mapping[str, Any]) -> Input:
         shape, features = tuple(dimensions(spec)[1:]), tuple(spec.get("feature_names", ()))
-        return Input(spec["name"], np.dtype(spec["dtype"]), shape, features)
+        categories = {record["column"]: Categories(record) for record in spec.get("categories", ())}
+        unused = frozenset(spec.get("unused_columns", ()))
+        return Input(spec["name"], np.dtype(spec["dtype"]), shape, features, unused, categories)
+
+    def takes_numbers_at(self, position: int) -> bool:
+        return position not in self.unused and not (position in self.categories and self.categories[position].has_text)
 
     @property
     def width(self) -> int | None:
@@ -67,6 +76,13 @@ class Feed:
     columns: tuple[str, ...] = ()
     source: str = ""  # the input that a length or a mask describes
     by_position: bool = False
+    positions: tuple[int, ...] = ()  # of each column in a row, for cells
+
+    @property
+    def numeric_columns(self) -> list[str]:
+        if self.kind is not Kind.CELLS:
+            return list(self.columns)
+        return [name for name, at in zip(self.columns, self.positions, strict=True) if self.input.takes_numbers_at(at)]
 
     @property
     def is_unchecked(self) -> bool:
@@ -85,11 +101,15 @@ def expected_names(inputs: Sequence[Input], maps: Mapping[str, str], keep: Seque
     return set(map(fold, [*keep, *mapped, *(name for it in inputs for name in (it.name, *it.features))]))
 
 
-def _from_columns(target: Input, columns: Sequence[str], table: TableReader) -> Feed:
+def _from_columns(target: Input, chosen: Mapping[int, str], table: TableReader) -> Feed:
+    """`chosen` has the column for each position in a row."""
+    columns = list(chosen.values())
     types = [table.schema.field(name).type for name in columns]
-    listed = len(columns) == 1 and (is_list(types[0]) or (table.untyped and target.width != 1))
-    for name, kind in zip(columns, types, strict=True):
-        if not holds_numbers(leaf_type(kind)[0] if listed else kind):
+    are_features = bool(target.features) and chosen.keys() >= set(range(len(target.features))) - target.unused
+    is_feature = are_features and fold(columns[0]) in map(fold, target.features)
+    listed = len(columns) == 1 and (is_list(types[0]) or (table.untyped and target.width != 1 and not is_feature))
+    for (position, name), kind in zip(chosen.items(), types, strict=True):
+        if (listed or position not in target.unused) and not holds_numbers(leaf_type(kind)[0] if listed else kind):
             raise InputError(f"Column {name!r} of {table.name} holds {kind}, but input {target.name!r} takes numbers.")
     if listed:
         depth = leaf_type(types[0])[1]
@@ -105,28 +125,37 @@ def _from_columns(target: Input, columns: Sequence[str], table: TableReader) -> 
                 f"Column {columns[0]!r} of {table.name} holds {types[0]}, but a row of input {target.name!r} has the "
                 f"shape {show_shape(target.shape)}. Nest the lists once for each dimension."
             )
-    elif not target.takes(len(columns)):
+    elif not target.takes(len(columns)) and not is_feature:
         raise InputError(
             f"A row of input {target.name!r} has the shape {show_shape(target.shape)}, which the scalar "
             f"{'column' if len(columns) == 1 else 'columns'} {show_names(columns)} of {table.name} cannot fill."
         )
-    return Feed(target, Kind.LIST if listed else Kind.CELLS, tuple(columns))
+    return Feed(target, Kind.LIST if listed else Kind.CELLS, tuple(columns), positions=tuple(chosen))
 
 
-def _named_columns(target: Input, names: Names, mapped: str | None) -> list[str] | None:
+def _present(target: Input, names: Names, wanted: Mapping[int, str]) -> dict[int, str]:
+    """In the table's spelling. A column that the model never reads may be absent."""
+    needed = {at: name for at, name in wanted.items() if at not in target.unused or name in names or len(wanted) == 1}
+    return dict(zip(needed, names.find(list(needed.values()), f"for input {target.name!r}"), strict=True))
+
+
+def _named_columns(target: Input, names: Names, mapped: str | None) -> dict[int, str] | None:
     purpose = f"for input {target.name!r}"
     if mapped is not None:
-        return names.find([mapped] if mapped in names else mapped.split(","), purpose)
+        return dict(enumerate(names.find([mapped] if mapped in names else mapped.split(","), purpose)))
     found = sum(name in names for name in target.features)
     if target.name in names and (not found or found < len(target.features)):
-        return names.find([target.name], purpose)
+        return {0: names.find([target.name], purpose)[0]}
+    renamed = [name for name in names.columns if as_identifier(name) == target.name] if target.width == 1 else []
+    if len(renamed) == 1:
+        return {0: renamed[0]}
     made_up = all(name in (f"Column_{i}", f"f{i}") for i, name in enumerate(target.features))  # by the library
     if not (found or made_up) and names.columns == [str(i + 1) for i in range(len(names.columns))]:
         raise InputError(
             f"{names.table} lacks the columns {show_names(target.features)} {purpose}, since it has no header. "
             f"Add one, or give the columns' numbers in that order: --map {target.name}=1,2,..."
         )
-    return names.find(target.features, purpose) if found or not made_up else None
+    return _present(target, names, dict(enumerate(target.features))) if found or not made_up else None
 
 
 def _describing(name: str) -> re.Match[str] | None:
@@ -214,7 +243,7 @@ def choose_feeds(
     if len(unfed := [it for it in main if it.name not in feeds]) == 1:
         spare = _spare(names, keep, feeds)
         if len(main) == 1 or 1 < len(spare) == unfed[0].width:  # one stray column proves nothing
-            feed = _from_columns(unfed[0], _by_position(unfed[0], names.find(spare, ""), table), table)
+            feed = _from_columns(unfed[0], dict(enumerate(_by_position(unfed[0], names.find(spare, ""), table))), table)
             feeds[unfed[0].name] = replace(feed, by_position=True)
 
     lists = [feed for feed in feeds.values() if feed.kind is Kind.LIST and feed.input.shape]
@@ -237,9 +266,11 @@ def feeds_for(table: TableReader, feeds: Sequence[Feed]) -> list[Feed]:
     names, found = Names(table.name, table.schema.names), []
     for feed in feeds:
         if feed.columns:
-            columns = names.find(feed.columns, f"for input {feed.input.name!r}")
+            columns = _present(feed.input, names, dict(zip(feed.positions, feed.columns, strict=True)))
             if (own := _from_columns(feed.input, columns, table)).kind is not feed.kind and not table.untyped:
-                raise InputError(f"Column {columns[0]!r} holds lists in only one of {table.name} and the first file.")
+                raise InputError(
+                    f"Column {feed.columns[0]!r} holds lists in only one of {table.name} and the first file."
+                )
             feed = replace(own, kind=feed.kind)
         found.append(feed)
     return found

@@ -33,8 +33,8 @@ class ParquetReader(FileReader):
     def is_empty(self) -> bool:
         return not self.rows
 
-    def scan(self, numbers: Sequence[str], kept: Sequence[str]) -> dict[str, pa.DataType]:
-        self._columns = list(dict.fromkeys([*numbers, *kept]))
+    def scan(self, features: Sequence[str], numbers: Sequence[str], kept: Sequence[str]) -> dict[str, pa.DataType]:
+        self._columns = list(dict.fromkeys([*features, *kept]))
         with self._open() as file:
             metadata = pq.read_metadata(file)
         groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]

@@ -5,11 +5,12 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from compiler.artifact.row_axis import find_row_axis, is_tabular, why_unproved
@@ -21,10 +22,14 @@ from compiler.predict.mapping import Feed, Input, Kind, choose_feeds, expected_n
 from compiler.predict.scorer import Scorer
 from compiler.predict.source import Source
 from compiler.predict.tables import TableReader, with_retries
+from compiler.predict.tensors import leaf_type
 from compiler.runtime import Model
+from compiler.runtime.names import show_names
+from compiler.runtime.neo_runtime import WIDE_ENTRY
+from compiler.runtime.tables import TableSchema
 from compiler.system import log
 from compiler.system.parallel import side_by_side
-from compiler.tables.names import Names, show_names
+from compiler.tables.names import Names
 
 _BATCH_BYTES = 16 << 20
 _MAX_BATCH_ROWS = 1 << 14
@@ -107,7 +112,9 @@ class _Tables:
         self.feeds = self.feeds or choose_feeds(self.inputs, self.request.maps, self.request.keep, table)
         feeds = feeds_for(table, self.feeds)
         kept = Names(table.name, table.schema.names).find(self.request.keep, "for --keep")
-        types = with_retries(table.name, partial(table.scan, [name for it in feeds for name in it.columns], kept))
+        features = [name for feed in feeds for name in feed.columns]
+        numbers = [name for feed in feeds for name in feed.numeric_columns]
+        types = with_retries(table.name, partial(table.scan, features, numbers, kept))
         return _Scanned(table, feeds, kept, [types[name] for name in kept])
 
     def scan_all(self, threads: int) -> list[_Scanned]:
@@ -148,7 +155,9 @@ def _name_job(request: Request, model: Model, tables: Sequence[TableReader]) -> 
 def _kept_fields(keep: Sequence[str], scanned: Sequence[_Scanned], outputs: Sequence[str]) -> list[pa.Field]:
     fields = []
     for i, name in enumerate(keep):
-        is_feature = all(any(it.kept[i] in f.columns for f in it.feeds if f.kind is Kind.CELLS) for it in scanned)
+        is_feature = all(
+            any(it.kept[i] in f.numeric_columns for f in it.feeds if f.kind is Kind.CELLS) for it in scanned
+        )
         kind, title = common_type(name, {it.table: it.types[i] for it in scanned}, is_feature), name
         while title in outputs or (title != name and title in keep):
             title = f"input_{title}"
@@ -174,6 +183,35 @@ def _warn_of_single_rows(scorer: Scorer, reason: str) -> None:
         log.say(f"Each row gets {show_names(whole)} for its whole batch of copies.", "warning")
 
 
+def _column_type(kind: pa.DataType) -> np.dtype[Any]:
+    """The type that pandas would give the column. Text is parsed as float64."""
+    kind = leaf_type(kind)[0]
+    is_plain = pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)
+    return np.dtype(kind.to_pandas_dtype() if is_plain else "float64")
+
+
+def _float32_flags(schema: TableSchema, scanned: Sequence[_Scanned]) -> list[bool] | None:
+    """None unless the rows go to the float64 entry. Files count as one table, as they would in a data frame."""
+    if not schema.has_wide_entry:
+        return None
+    found: dict[int, set[np.dtype[Any]]] = {feature.position: set() for feature in schema.features}
+    for it in scanned:
+        (feed,) = it.feeds
+        columns = dict(zip(feed.positions, feed.columns, strict=True))
+        for position, types in found.items():
+            types.add(_column_type(it.table.schema.field(columns.get(position, feed.columns[0])).type))
+    return schema.float32_flags([np.result_type(*types or [np.float64]) for types in found.values()])
+
+
+def _in_float64(feeds: Sequence[Feed]) -> list[Feed]:
+    return [replace(feed, input=replace(feed.input, dtype=np.dtype("float64"))) for feed in feeds]
+
+
+def _wide_outputs(metadata: Mapping[str, Any]) -> list[dict[str, Any]]:
+    pairs = zip(metadata["Model"]["Outputs"], metadata["Entries"][WIDE_ENTRY]["Outputs"], strict=True)
+    return [declared | wide for declared, wide in pairs]
+
+
 def make_plan(request: Request, model: Model) -> Plan:
     signature = model.metadata["Model"]
     inputs = [Input.of(spec) for spec in signature["Inputs"]]
@@ -182,14 +220,18 @@ def make_plan(request: Request, model: Model) -> Plan:
     if unknown := [name for name in request.maps if name not in model.input_names]:
         raise InputError(f"--map names {show_names(unknown)}, but the inputs are {show_names(model.input_names)}.")
     axis = find_row_axis(model.metadata)
-    Scorer(signature, axis, [])  # it refuses an unsuitable model before any table is read
+    Scorer(signature, axis, [], None)  # it refuses an unsuitable model before any table is read
     scanned = (tables := _Tables(request, inputs)).scan_all(model.threads)
     _refuse_doubtful_rows([it.table for it in scanned])
     for note in (note for it in scanned for note in it.table.notes):
         log.say(note, "warning")
     for feed in tables.feeds:
         log.say(str(feed), "warning" if feed.is_unchecked else "info")
-    scorer = Scorer(signature, axis, tables.feeds)
+    flags = _float32_flags(TableSchema(model.metadata), scanned)
+    if flags is not None:
+        signature = {"Inputs": signature["Inputs"], "Outputs": _wide_outputs(model.metadata)}
+        scanned = [replace(it, feeds=_in_float64(it.feeds)) for it in scanned]
+    scorer = Scorer(signature, axis, tables.feeds if flags is None else _in_float64(tables.feeds), flags)
     if scorer.alone:
         _warn_of_single_rows(scorer, why_unproved(model.metadata) or "")
 

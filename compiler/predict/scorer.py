@@ -18,6 +18,8 @@ from compiler.predict.mapping import Feed, Kind
 from compiler.predict.tables import RowError
 from compiler.predict.tensors import Ragged, column_type, to_column
 from compiler.runtime import Model, ModelError
+from compiler.runtime.neo_runtime import MAIN_ENTRY, WIDE_ENTRY
+from compiler.runtime.tables import label_names
 
 MAX_CALL_ROWS = 2048
 MAX_ROW_ELEMENTS = 1 << 28
@@ -33,6 +35,7 @@ class Output:
     field: pa.Field
     shape: tuple[int | str, ...]  # of one row
     has_rows: bool  # otherwise a call holds one row and its copies, and the whole output is that row's
+    labels: Sequence[str] | None  # what its numbers stand for
 
 
 def _guess(shape: Sequence[int | str]) -> list[int]:
@@ -56,8 +59,12 @@ def _rows_of_a_call(signature: Mapping[str, Any]) -> int:
 
 
 class Scorer:
-    def __init__(self, signature: Mapping[str, Any], axis: RowAxis | None, feeds: Sequence[Feed]) -> None:
+    def __init__(
+        self, signature: Mapping[str, Any], axis: RowAxis | None, feeds: Sequence[Feed], flags: Sequence[bool] | None
+    ) -> None:
+        """With `flags`, rows go to the float64 entry, and those follow each row."""
         self.feeds = feeds
+        self.flags = flags
         self.alone = axis is None or not axis.independent  # each row is given a call of its own
         self.fixed_rows = axis.size if axis else _rows_of_a_call(signature)
         self._scalars = [not spec["shape"] for spec in signature["Inputs"]]
@@ -68,8 +75,9 @@ class Scorer:
             has_rows = bool(spec["shape"]) and dimensions(spec)[0] in row_sizes
             shape = tuple(dimensions(spec)[has_rows:])
             classes = {"classes": json.dumps(spec["classes"])} if "classes" in spec else None
-            field = pa.field(spec["name"], column_type(spec["dtype"], shape), metadata=classes)
-            self.outputs.append(Output(field, shape, has_rows))
+            labels = label_names(spec)
+            field = pa.field(spec["name"], column_type("str" if labels else spec["dtype"], shape), metadata=classes)
+            self.outputs.append(Output(field, shape, has_rows, labels))
 
     def call_rows(self, shapes: Shapes | None = None) -> int:
         """For rows of these shapes, or else of likely ones."""
@@ -147,7 +155,11 @@ class Scorer:
         count = len(arrays[0])
         if self.fixed_rows and count < self.fixed_rows:  # with a real row, since zeros may be refused
             arrays = [np.concatenate([x, np.repeat(x[-1:], self.fixed_rows - count, axis=0)]) for x in arrays]
-        results = model.run([x[0] if scalar else x for x, scalar in zip(arrays, self._scalars, strict=True)])
+        inputs = [x[0] if scalar else x for x, scalar in zip(arrays, self._scalars, strict=True)]
+        if self.flags:
+            inputs = [np.hstack([x, np.broadcast_to(self.flags, (len(x), len(self.flags)))]) for x in inputs]
+        entry = MAIN_ENTRY if self.flags is None else WIDE_ENTRY
+        results = model._run_entry(entry, dict(zip(model.input_names, inputs, strict=True)))
         pairs = list(zip(results, self.outputs, strict=True))
         if any(output.has_rows and len(y) != len(arrays[0]) for y, output in pairs):
             raise ModelError("It does not give one row of each output for one row of input.")
@@ -164,4 +176,4 @@ class Scorer:
                 except ModelError as own:
                     raise RowError(int(row), f"the model cannot run on this row. {own}") from own
             raise RowError(int(rows[0]), f"the model cannot run on {len(rows)} rows from here. {error}") from error
-        return [to_column(y, output.field.type) for y, output in zip(results, self.outputs, strict=True)]
+        return [to_column(y, output.field.type, output.labels) for y, output in zip(results, self.outputs, strict=True)]

@@ -18,7 +18,10 @@ from compiler.predict.mapping import Feed, Input, Kind
 from compiler.predict.numbers import first_true, to_numbers
 from compiler.predict.tables import RowError, TableReader, read_rows
 from compiler.predict.tensors import Ragged, is_list, row_of, unnest
-from compiler.tables.cells import MISSING
+from compiler.runtime.failures import UnfitCellError
+from compiler.runtime.frames import NULL, read_column
+from compiler.runtime.tables import Feature
+from compiler.tables.cells import MISSING, category_in
 
 _FEW_ROWS = 1024
 
@@ -93,11 +96,45 @@ class Source:
                 yield lists
 
     def _pack(self, batch: pa.RecordBatch, feed: Feed) -> pa.Array:
-        columns = batch.select(feed.columns).columns
-        dense = np.zeros((feed.input.width or len(columns), len(batch)), feed.input.dtype)
-        together = self._all_at_once(columns, dense.dtype) if len(batch) < _FEW_ROWS else None
-        dense[: len(columns)] = self._one_by_one(feed, columns) if together is None else together
+        target = feed.input
+        read = {at: name for at, name in zip(feed.positions, feed.columns, strict=True) if at not in target.unused}
+        plain = {at: name for at, name in read.items() if at not in target.categories}
+        dense = np.zeros((target.width or len(read), len(batch)), target.dtype)
+        together = None
+        if len(batch) < _FEW_ROWS and plain:
+            together = self._all_at_once(batch.select(list(plain.values())).columns, dense.dtype)
+        if together is not None:
+            dense[list(plain)] = together
+        problems = []
+        for at, name in read.items():
+            try:
+                if at in target.categories:
+                    dense[at] = self._codes(batch[name], Feature(name, target.name, at, target.categories[at]))
+                elif together is None:
+                    with _in_column(name):
+                        dense[at] = self._numbers(batch[name], dense.dtype)
+            except RowError as error:
+                problems.append(error)
+        if problems:
+            raise min(problems, key=lambda error: error.row)
         return pa.FixedSizeListArray.from_arrays(dense.T.ravel(), len(dense))
+
+    def _codes(self, cells: pa.Array, feature: Feature) -> np.ndarray:
+        assert feature.categories
+        if not self.table.untyped:
+            column = read_column(cells)
+        elif feature.categories.has_text or feature.categories.problem:
+            column = read_column(cells)
+            column = column._replace(
+                values=[it if it is NULL else category_in(it, feature.categories) for it in column.values]
+            )
+        else:
+            with _in_column(feature.name):
+                column = read_column(self._numbers(cells, np.dtype("float64")))
+        try:
+            return feature.numbers(column)
+        except UnfitCellError as error:
+            raise RowError(error.row, error.problem) from None
 
     def _numbers(self, cells: pa.Array, dtype: np.dtype[Any]) -> np.ndarray:
         return to_numbers(cells, dtype, self.table.decimal or ".", self.decimal_stated)
@@ -114,17 +151,6 @@ class Source:
             return self._numbers(pa.concat_arrays(columns), dtype).reshape(len(columns), -1)
         except RowError:
             return None
-
-    def _one_by_one(self, feed: Feed, columns: Sequence[pa.Array]) -> list[np.ndarray]:
-        numbers, problems = [], []
-        for name, column in zip(feed.columns, columns, strict=True):
-            try:
-                numbers.append(self._numbers(column, feed.input.dtype))
-            except RowError as error:
-                problems.append(RowError(error.row, f"column {name!r} {error.problem}"))
-        if problems:
-            raise min(problems, key=lambda error: error.row)
-        return numbers
 
     def _lists(self, cells: pa.Array, target: Input) -> pa.Array:
         cells = cells if is_list(cells.type) else _split_lists(cells)

@@ -15,10 +15,10 @@ import pyarrow as pa
 
 from compiler.errors import InputError
 from compiler.predict.plan import Plan
+from compiler.runtime.names import show_names
 from compiler.system import log
 from compiler.system.atomic import LEFTOVERS, write_atomically
 from compiler.system.scratch import folder_lock
-from compiler.tables.names import show_names
 from compiler.version import VERSION
 
 FORMAT_VERSION = 1

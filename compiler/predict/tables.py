@@ -57,7 +57,7 @@ class TableReader(ABC):
     def is_empty(self) -> bool: ...
 
     @abstractmethod
-    def scan(self, numbers: Sequence[str], kept: Sequence[str]) -> dict[str, pa.DataType]:
+    def scan(self, features: Sequence[str], numbers: Sequence[str], kept: Sequence[str]) -> dict[str, pa.DataType]:
         """Chooses the columns to read, and counts the rows. Returns a type that holds each kept column unharmed."""
 
     @abstractmethod

@@ -91,11 +91,11 @@ def column_type(dtype: str, shape: Sequence[int | str]) -> pa.DataType:
     return kind
 
 
-def to_column(array: np.ndarray, kind: pa.DataType) -> pa.Array:
+def to_column(array: np.ndarray, kind: pa.DataType, labels: Sequence[str] | None) -> pa.Array:
     if array.ndim == 1:
-        return pa.array(array, kind)
+        return pa.array(labels, kind).take(array) if labels else pa.array(array, kind)
     rows, extent, *rest = array.shape
-    values = to_column(array.reshape(rows * extent, *rest), kind.value_type)
+    values = to_column(array.reshape(rows * extent, *rest), kind.value_type, labels)
     if pa.types.is_fixed_size_list(kind):
         return pa.FixedSizeListArray.from_arrays(values, type=kind)
     return pa.ListArray.from_arrays(pa.array(np.arange(rows + 1) * extent, pa.int32()), values, type=kind)

@@ -20,6 +20,7 @@ _OPTIONS: dict[str, tuple[Framework, ...]] = {
     "signature_def_key": _TENSORFLOW,
     "best_iteration": (Framework.XGBOOST,),
     "num_parallel_tree": (Framework.XGBOOST,),
+    "category_columns": (Framework.LIGHTGBM,),
     "darknet_outputs": (Framework.DARKNET,),
     **dict.fromkeys(_TARGET_OPTIONS, ()),
     **dict.fromkeys(("trt-ver", "JETPACK_VERSION", "class_labels", "precision_mode", "PLATFORM"), ()),
@@ -37,6 +38,7 @@ class CompilerOptions:
     signature_def_key: str | None = None
     best_iteration: bool = False
     num_parallel_tree: str = ""
+    category_columns: tuple[str, ...] = ()
     darknet_outputs: str = "decoded"
     mcpu: str | None = None
     mattr: tuple[str, ...] = ()  # each starts with + or -
@@ -90,6 +92,7 @@ def read_options(given: object) -> CompilerOptions:
         signature_def_key=str(options["signature_def_key"]) if "signature_def_key" in options else None,
         best_iteration=str(options.get("best_iteration")).lower() in ("true", "1"),
         num_parallel_tree=str(options.get("num_parallel_tree", "")).strip(),
+        category_columns=tuple(_items(options.get("category_columns"))),
         darknet_outputs=str(options.get("darknet_outputs", "decoded")).lower(),
         mcpu=str(options.get("mcpu") or "").strip().lower() or None,
         mattr=tuple(feature if feature[0] in "+-" else f"+{feature}" for feature in features),

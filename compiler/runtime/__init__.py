@@ -1,5 +1,9 @@
 """Runs artifacts, with numpy alone."""
 
-from compiler.runtime.neo_runtime import Model, ModelError, Status
+from compiler.runtime.failures import ModelError, Status
+from compiler.runtime.neo_runtime import Model
 
 __all__ = ["Model", "ModelError", "Status"]
+
+# Each imports only earlier ones. Artifacts and exported Triton models carry copies of them.
+MODULES = ("failures.py", "library.py", "names.py", "categories.py", "frames.py", "tables.py", "neo_runtime.py")

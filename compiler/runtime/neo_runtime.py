@@ -1,4 +1,4 @@
-"""Loads and runs a neo-compile artifact. This one file needs only numpy, and Python 3.7 or later.
+"""Loads and runs a neo-compile artifact. It needs only numpy, and Python 3.7 or later.
 
     from neo_runtime import Model
     outputs = Model("path/to/artifact").run({"input": array})
@@ -11,14 +11,10 @@ from __future__ import annotations
 import argparse
 import contextlib
 import ctypes
-import enum
-import errno
-import hashlib
 import io
 import json
 import os
 import platform
-import re
 import shutil
 import struct
 import sys
@@ -33,82 +29,23 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from compiler.runtime.failures import ModelError, Status, bad_artifact, last_error, status_of
+from compiler.runtime.library import load_library
+from compiler.runtime.tables import TableSchema, as_type
+
 FORMAT_VERSION = 2
 METADATA_FILE = "compiled.meta"
 CODE_FILE = "compiled.so"
 WEIGHTS_FILE = "compiled.params"
 CHECK_FILE = "check.npz"
+MAIN_ENTRY = "main"
+WIDE_ENTRY = "float64"
 _RUNTIMES = {"Windows": "dlr.dll", "Darwin": "libdlr.dylib"}
 _DEVICE_TYPES = {"cpu": 1, "gpu": 2, "opencl": 4}
 _SMALLEST_SCALE = 1e-3  # of an output's largest element, or of 1 where that is larger
 _GZIP = 16 + zlib.MAX_WBITS
 _GZIP_MAGIC = b"\x1f\x8b"
 _PIECE_BYTES = 1 << 16  # malloc maps larger ones afresh each time, which is several times slower
-# Version 0.1 recorded only the digest of its whole runtime. This maps the start of that to the start of loaded_digest.
-_FIRST_RUNTIMES = {
-    "d382d2a82c099551": "f3632cddded6b83b",  # aarch64-linux-android.21
-    "e52322cb1a9c35c9": "9a7335563fde2b1d",  # aarch64-linux-gnu.2.17
-    "33be7d6f080a1ce8": "8c1d5de208c4c6c2",  # aarch64-linux-musl
-    "4a5d0fc7e8ed081e": "2afe49d3ed05a1e5",  # aarch64-macos.13.0
-    "05e2c75407fea1d6": "f2b8f057fda652b7",  # arm-linux-androideabi.21
-    "a6b3770b550973ca": "890d552d6e90b6e6",  # arm-linux-gnueabi.2.17
-    "ed251a239f9932b7": "e91c7b7d4a0e3ff9",  # arm-linux-gnueabihf.2.17
-    "1368ea61b8f3e58c": "74388cd6510faaca",  # riscv64-linux-gnu.2.27
-    "d5db26eaa1f6c3eb": "977429b2d0642d79",  # x86-linux-android.21
-    "ae59e6ef08f385e3": "3d28cc99d2e60c90",  # x86-linux-gnu.2.17
-    "de006c2e72bbc8fe": "631076d0e10e2d7b",  # x86-windows-gnu
-    "066e9294a8681ded": "b78838b8f4860cd6",  # x86_64-linux-android.21
-    "bae32118a7206142": "779380db29f1c472",  # x86_64-linux-gnu.2.17
-    "b68eb0fc474f81b5": "dfce5a95db42030f",  # x86_64-linux-musl
-    "35574dda81cb90aa": "514cdf4174b229c1",  # x86_64-windows-gnu
-}
-_libraries: dict[str, ctypes.CDLL] = {}
-
-
-class Status(enum.IntEnum):
-    """The cause of a failure, as `NeoGetLastStatus` in dlr.h gives it."""
-
-    BAD_CALL = 1
-    BAD_INPUT = 2
-    BAD_ARTIFACT = 3
-    NO_RESOURCES = 4
-    SYSTEM_FAILURE = 5
-
-
-# The runtime in an artifact of format 1 gives only a message.
-_FORMAT_1_MESSAGES = {
-    Status.NO_RESOURCES: r"^Out of memory|_LIMIT_MB\)\.$|allocate memory\.$|open files\.$|to map segment|\(error 2\)",
-    Status.BAD_INPUT: r"^(Input .* has shape|The input|An index is out|An integer is div|The source model refuses)",
-    Status.BAD_ARTIFACT: r"^There is no compiled|^(?!Cannot ).*(truncated|damaged|builds|empty|came with|compiled for)",
-}
-
-
-class ModelError(RuntimeError):
-    """The artifact cannot be loaded, or cannot run on these inputs. `status` says why."""
-
-    def __init__(self, message: str, status: Status = Status.SYSTEM_FAILURE) -> None:
-        super().__init__(message)
-        self.status = status
-
-
-def _bad_artifact(message: str) -> ModelError:
-    return ModelError(message, Status.BAD_ARTIFACT)
-
-
-def _last_error(library: ctypes.CDLL) -> ModelError:
-    message = library.DLRGetLastError().decode()
-    if hasattr(library, "NeoGetLastStatus"):
-        return ModelError(message, Status(library.NeoGetLastStatus()))
-    found = (status for status, pattern in _FORMAT_1_MESSAGES.items() if re.search(pattern, message))
-    return ModelError(message, next(found, Status.SYSTEM_FAILURE))
-
-
-def status_of(error: BaseException) -> Status:
-    """Classifies a failure to read an artifact. A full disk says nothing against the artifact; a missing file does."""
-    code = getattr(error, "errno", None)
-    if code in (errno.ENOMEM, errno.ENOBUFS, errno.EMFILE, errno.ENFILE, errno.ENOSPC, errno.EDQUOT):
-        return Status.NO_RESOURCES
-    return Status.BAD_ARTIFACT if code in (None, errno.ENOENT, errno.EISDIR, errno.ENOTDIR) else Status.SYSTEM_FAILURE
 
 
 def runtime_file(system: str) -> str:
@@ -193,7 +130,7 @@ def _files_in(archive: Path, tar: tarfile.TarFile, names: Sequence[str]) -> Iter
             missing.remove(name)
         if not missing:
             return
-    raise _bad_artifact(f"{archive} is damaged, or is not a neo-compile artifact: it has no {min(missing)}.")
+    raise bad_artifact(f"{archive} is damaged, or is not a neo-compile artifact: it has no {min(missing)}.")
 
 
 def unpack(archive: Path, folder: Path, names: Sequence[str]) -> None:
@@ -234,7 +171,7 @@ def read_metadata(artifact: str | os.PathLike[str]) -> dict[str, Any]:
         metadata: dict[str, Any] = json.loads(_metadata_text(path))
         version = int(metadata["FormatVersion"])
         if version > FORMAT_VERSION:
-            raise _bad_artifact(f"The artifact has format version {version}. Use the neo_runtime.py inside it.")
+            raise bad_artifact(f"The artifact has format version {version}. Use the neo_runtime.py inside it.")
         _check_fields(metadata)
     except (OSError, ValueError, KeyError, TypeError) as error:
         if status_of(error) is not Status.BAD_ARTIFACT:
@@ -244,7 +181,7 @@ def read_metadata(artifact: str | os.PathLike[str]) -> dict[str, Any]:
             if isinstance(error, KeyError)
             else f"cannot read its compiled.meta ({error})"
         )
-        raise _bad_artifact(f"{path} is damaged, or is not a neo-compile artifact: {why}.") from error
+        raise bad_artifact(f"{path} is damaged, or is not a neo-compile artifact: {why}.") from error
     return metadata
 
 
@@ -257,152 +194,10 @@ def _check_machine(needs: Mapping[str, Any]) -> None:
     elif machine.endswith(("86", "86_64", "amd64")):
         machine = "x86_64" if wide else "x86"
     if (needs["System"], needs["Architecture"]) != (system, machine):
-        raise _bad_artifact(
+        raise bad_artifact(
             f"The artifact was compiled for {needs['TargetDevice']} ({needs['System']} {needs['Architecture']}), "
             f"but this machine is {system} {machine}."
         )
-
-
-def _span(image: bytes, start: int, size: int) -> bytes:
-    if start + size > len(image):
-        raise ValueError("the library is truncated")
-    return image[start : start + size]
-
-
-def _elf_parts(image: bytes) -> Iterator[object]:
-    """The segments. Stripping rewrites the table of sections, which the loader does not read."""
-    wide = image[4] == 2
-    header = struct.unpack_from("<24sQQ8xIHHH" if wide else "<24sII4xIHHH", image)
-    yield header
-    _, _, table, _, _, entry_bytes, count = header
-    for entry in range(count):
-        at = table + entry * entry_bytes
-        if wide:
-            kind, flags, start, address, size, room, alignment = struct.unpack_from("<IIQQ8xQQQ", image, at)
-        else:
-            kind, start, address, size, room, flags, alignment = struct.unpack_from("<III4xIIII", image, at)
-        yield kind, flags, address, room
-        if kind == 1:  # PT_LOAD. The other kinds point into these.
-            headers = 0 if start else table + count * entry_bytes
-            yield alignment, size
-            yield _span(image, start, size)[headers:]
-
-
-def _mach_o_parts(image: bytes) -> Iterator[object]:
-    """The sections and dyld's tables. Signing and stripping rewrite the load commands and the rest of __LINKEDIT."""
-    yield _span(image, 0, 16)
-    at = 32
-    for _ in range(struct.unpack_from("<I", image, 16)[0]):
-        kind, length = struct.unpack_from("<II", image, at)
-        if length < 8:
-            raise ValueError("a load command is empty")
-        if kind == 0x19:  # LC_SEGMENT_64
-            address, start, size, protection, sections = struct.unpack_from("<Q8xQQ4xII", image, at + 24)
-            _span(image, start, size)
-            yield address, start if sections else 0, protection
-            for section in range(sections):
-                address, size, start = struct.unpack_from("<32xQQI", image, at + 72 + 80 * section)
-                yield address, size
-                yield _span(image, start, size) if start else b""
-        elif kind in (0x80000022, 0x80000033, 0x80000034):  # LC_DYLD_INFO_ONLY, exports and chained fixups
-            for start, size in struct.iter_unpack("<II", _span(image, at + 8, length - 8)):
-                yield _span(image, start, size).rstrip(b"\0")
-        at += length
-
-
-def _pe_parts(image: bytes) -> Iterator[object]:
-    """The sections and the addresses of the loader's tables. Signing adds a table, and changes the checksum."""
-    (at,) = struct.unpack_from("<I", image, 60)
-    machine, count, optional_bytes = struct.unpack_from("<HH12xH", image, at + 4)
-    optional = _span(image, at + 24, optional_bytes)
-    tables = optional[-128:]
-    base = optional[24:32] if optional[1] == 2 else optional[28:32]
-    yield machine, base, optional[16:20]  # the last is the entry point
-    yield tables[:32] + tables[40:]  # without that of certificates
-    for entry in range(count):
-        section = at + 24 + optional_bytes + 40 * entry
-        room, address, size, start, permissions = struct.unpack_from("<8xIIII15xB", image, section)
-        yield room, address, permissions
-        yield _span(image, start, size)[:room]
-
-
-def loaded_digest(image: bytes) -> str:
-    """The SHA-256 of what the system loads from a library, which stripping and signing do not change.
-
-    Raises ValueError if `image` is not a whole library.
-    """
-    readers = {b"\x7fE": _elf_parts, b"\xcf\xfa": _mach_o_parts, b"MZ": _pe_parts}
-    digest = hashlib.sha256()
-    try:
-        for part in readers[image[:2]](image):
-            digest.update(part if isinstance(part, bytes) else repr(part).encode())
-    except (LookupError, struct.error) as error:
-        raise ValueError("it is not a library") from error
-    return "sha256:" + digest.hexdigest()
-
-
-def _is_intact(image: bytes, name: str, digests: Mapping[str, Any]) -> bool:
-    try:
-        loaded = loaded_digest(image)
-    except ValueError:
-        return False
-    if name not in digests:  # a trial build, made while compiling
-        return True
-    if "LoadedRuntime" in digests:
-        return bool(digests["LoadedRuntime"] == loaded)
-    whole = str(digests[name]).partition(":")[2]
-    known = _FIRST_RUNTIMES.get(whole[:16])
-    return loaded.startswith(f"sha256:{known}") if known else whole == hashlib.sha256(image).hexdigest()
-
-
-def _load_copy(image: bytes, name: str) -> ctypes.CDLL:
-    descriptor, copy = tempfile.mkstemp(prefix="neo-", suffix=name)
-    try:
-        with open(descriptor, "wb") as file:
-            file.write(image)
-        return ctypes.CDLL(copy)
-    finally:
-        with contextlib.suppress(OSError):  # Windows keeps a loaded library
-            os.unlink(copy)
-
-
-def _load_library(path: Path, digests: Mapping[str, Any]) -> ctypes.CDLL:
-    """Loads a private copy, once per content. A library that is damaged, or later overwritten, crashes the process."""
-    try:
-        image = path.read_bytes()
-        if not _is_intact(image, path.name, digests):
-            raise _bad_artifact(
-                f"{path} does not match compiled.meta: it is damaged, or they come from different builds."
-            )
-        key = hashlib.sha256(image).hexdigest()
-        if key not in _libraries:
-            try:
-                library = _load_copy(image, f"-{key[:16]}-{path.name}")
-            except OSError:  # the temporary folder is missing, or forbids running code
-                library = ctypes.CDLL(str(path.resolve()))
-            library.DLRGetLastError.restype = ctypes.c_char_p
-            _libraries[key] = library
-    except OSError as error:
-        # The dynamic loader gives only a message, and the library is known to be whole.
-        no_room = re.search(r"to map segment|zero-fill pages|allocate memory|open files", str(error))
-        status = status_of(error) if error.errno else Status.NO_RESOURCES if no_room else Status.SYSTEM_FAILURE
-        raise ModelError(f"Cannot load {path}: {error}", status) from error
-    return _libraries[key]
-
-
-def as_type(name: str, value: Any, dtype: np.dtype[Any]) -> np.ndarray:
-    """Rounding to a float type is expected; any other change of value is an error."""
-    array = np.asarray(value)
-    if array.dtype == dtype:
-        return np.asarray(array, order="C")
-    if array.dtype.kind in "fiub":
-        with np.errstate(invalid="ignore"):
-            converted = array.astype(dtype, order="C")
-        if dtype.kind == "f" or np.array_equal(converted, array):
-            return converted
-    raise ModelError(
-        f"Input {name!r} takes {dtype.name}, which cannot hold these {array.dtype.name} values.", Status.BAD_INPUT
-    )
 
 
 def _address(array: np.ndarray) -> Any:
@@ -474,19 +269,32 @@ class Model:
     def _load(self, runtime: Path) -> None:
         device = _DEVICE_TYPES[self.metadata["Requirements"]["TargetDeviceType"]]
         with self._lock:
-            self._library = _load_library(runtime, self.metadata.get("Digests", {}))
+            self._library = load_library(runtime, self.metadata.get("Digests", {}))
             if self._library.CreateDLRModel(ctypes.byref(self._handle), os.fsencode(runtime.parent), device, 0):
-                raise _last_error(self._library)
+                raise last_error(self._library)
         self._finalizer = weakref.finalize(self, self._library.DeleteDLRModel, ctypes.byref(self._handle))
         self._finalizer.atexit = False  # a daemon thread may still be running it
-        self._check_metadata()
-        self._inputs = {spec["name"]: np.dtype(spec["dtype"]) for spec in self.metadata["Model"]["Inputs"]}
-        self._outputs = [(spec["shape"], np.dtype(spec["dtype"])) for spec in self.metadata["Model"]["Outputs"]]
+        self._entry = MAIN_ENTRY
+        self._entries = {}
+        if hasattr(self._library, "NeoUseExactShapes"):  # format 1 has no other way
+            self._call("NeoUseExactShapes")
+        for name, signature in {**self.metadata.get("Entries", {}), MAIN_ENTRY: self.metadata["Model"]}.items():
+            self._select(name)
+            self._check_signature(signature)
+            inputs = {spec["name"]: np.dtype(spec["dtype"]) for spec in signature["Inputs"]}
+            self._entries[name] = inputs, [(spec["shape"], np.dtype(spec["dtype"])) for spec in signature["Outputs"]]
+        self._inputs = self._entries[MAIN_ENTRY][0]
+        self._tables = TableSchema(self.metadata)
 
-    def _check_metadata(self) -> None:
+    def _select(self, entry: str) -> None:
+        if entry != self._entry:
+            self._call("NeoSelectEntry", entry.encode())
+            self._entry = entry
+
+    def _check_signature(self, signature: Mapping[str, Any]) -> None:
         """Arrays are sized from compiled.meta, so it must describe this very library."""
         for kind in ("Input", "Output"):
-            specs = self.metadata["Model"][kind + "s"]
+            specs = signature[kind + "s"]
             count, dtype, size, rank = ctypes.c_int(), ctypes.c_char_p(), ctypes.c_int64(), ctypes.c_int()
             self._call(f"GetDLRNum{kind}s", ctypes.byref(count))
             actual = []
@@ -495,11 +303,11 @@ class Model:
                 self._call(f"GetDLR{kind}SizeDim", i, ctypes.byref(size), ctypes.byref(rank))
                 actual.append(((dtype.value or b"").decode(), self._shape(kind, i, rank.value)))
             if actual != [(spec["dtype"], spec["shape"]) for spec in specs]:
-                raise _bad_artifact("compiled.meta and compiled.so come from different builds.")
+                raise bad_artifact("compiled.meta and compiled.so come from different builds.")
 
     def _call(self, function: str, *arguments: Any) -> None:
         if getattr(self._library, function)(ctypes.byref(self._handle), *arguments):
-            raise _last_error(self._library)
+            raise last_error(self._library)
 
     def _shape(self, kind: str, index: int, rank: int) -> list[int]:
         shape = (ctypes.c_int64 * rank)()
@@ -539,8 +347,19 @@ class Model:
         return inputs
 
     def run(self, inputs: Any) -> list[np.ndarray]:
-        """Takes a dict of arrays by name, a list in the model's order, or one array. Returns a list of new arrays."""
-        arrays = {name: as_type(name, value, self._inputs[name]) for name, value in self._by_name(inputs).items()}
+        """Takes a dict of arrays by name, a list in the model's order, one array, or a table. Returns new arrays."""
+        table = None if type(inputs) is np.ndarray and inputs.dtype.kind == "f" else self._tables.read(inputs)
+        if table is None:
+            arrays = self._by_name(inputs)
+            return self._run_entry(WIDE_ENTRY if self._tables.is_wide(arrays) else MAIN_ENTRY, arrays)
+        entry = WIDE_ENTRY if table.is_wide else MAIN_ENTRY
+        parts = [self._run_entry(entry, arrays) for arrays in table.batches()]
+        outputs = parts[0] if len(parts) == 1 else [np.concatenate(pieces) for pieces in zip(*parts)]  # noqa: B905
+        return self._tables.labelled(outputs) if table.is_named else outputs
+
+    def _run_entry(self, entry: str, inputs: Mapping[str, Any]) -> list[np.ndarray]:
+        types, outputs = self._entries[entry]
+        arrays = {name: as_type(name, value, types[name]) for name, value in inputs.items()}
         with _forks.turn:
             pass
         with self._lock:
@@ -552,23 +371,25 @@ class Model:
                 )
             try:
                 self._running = True
-                return self._run(arrays)
+                self._select(entry)
+                return self._run(arrays, outputs)
             finally:
                 self._running = False
 
-    def _run(self, arrays: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+    def _run(self, arrays: Mapping[str, np.ndarray], specs: Sequence[tuple[Any, Any]]) -> list[np.ndarray]:
         for name, array in arrays.items():
             shape = struct.pack("q" * array.ndim, *array.shape)
             self._call("SetDLRInput", name.encode(), shape, _address(array), array.ndim)
         self._call("RunDLRModel")
         outputs = []
-        for i, (declared, dtype) in enumerate(self._outputs):
+        for i, (declared, dtype) in enumerate(specs):
             outputs.append(np.empty(self._shape("Output", i, len(declared)) if -1 in declared else declared, dtype))
             self._call("GetDLROutput", i, _address(outputs[-1]))
         return outputs
 
     def _profile(self, inputs: Any, runs: int) -> list[tuple[str, float, float]]:
         """Each kernel call's source layers, and its seconds and arithmetic operations in a run."""
+        self.run(inputs)  # which selects their entry
         self._call("NeoStartProfile")
         for _ in range(runs):
             self.run(inputs)
@@ -609,8 +430,8 @@ def element_errors(actual: np.ndarray, expected: np.ndarray, slack: Any = 0.0) -
     return np.where(same, 0.0, np.where(np.isnan(errors), np.inf, errors))
 
 
-def stored_cases(folder: Path, metadata: Mapping[str, Any]) -> Iterator[tuple[list[Any], list[Any], list[Any]]]:
-    """Yields each case of check.npz: its inputs, its expected outputs, and each output's extra tolerance."""
+def stored_cases(folder: Path, metadata: Mapping[str, Any]) -> Iterator[tuple[list[Any], list[Any], list[Any], str]]:
+    """Yields each case of check.npz: its inputs, its expected outputs, their extra tolerances, and its entry."""
     inputs, outputs = (range(len(metadata["Model"][kind])) for kind in ("Inputs", "Outputs"))
     with np.load(folder / CHECK_FILE) as check:
         for case in range(int(check["samples"])):
@@ -618,6 +439,7 @@ def stored_cases(folder: Path, metadata: Mapping[str, Any]) -> Iterator[tuple[li
                 [check[f"{case}.input.{i}"] for i in inputs],
                 [check[f"{case}.output.{i}"] for i in outputs],
                 [check.get(f"{case}.slack.{i}", 0.0) for i in outputs],
+                str(check.get(f"{case}.entry", MAIN_ENTRY)),
             )
 
 
@@ -625,8 +447,8 @@ def self_test(folder: Path) -> bool:
     errors = []
     with Model(folder) as model:
         tolerance = model.metadata["Verification"]["Tolerance"]
-        for sample, (inputs, expected, slack) in enumerate(stored_cases(folder, model.metadata)):
-            for i, actual in enumerate(model.run(inputs)):
+        for sample, (inputs, expected, slack, entry) in enumerate(stored_cases(folder, model.metadata)):
+            for i, actual in enumerate(model._run_entry(entry, model._by_name(inputs))):
                 fits = actual.shape == expected[i].shape
                 error = element_errors(actual, expected[i], slack[i]).max(initial=0) if fits else np.inf
                 errors.append(error)

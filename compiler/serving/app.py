@@ -127,6 +127,8 @@ class App:
 
         if not isinstance(reply, Refusal):
             head = [(b"content-type", exchange.reply_kind.encode()), (b"content-length", b"%d" % len(reply))]
+            if exchange.classes:
+                head.append((b"x-neo-classes", exchange.classes))
             await send({"type": "http.response.start", "status": status, "headers": head})
             await send({"type": "http.response.body", "body": reply})
         elif body.still_coming:

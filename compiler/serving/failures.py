@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from compiler.runtime.neo_runtime import ModelError, Status, status_of
+from compiler.runtime.failures import ModelError, Status, status_of
 
 _THREAD_SHORTAGES = ("can't start new thread", "can't allocate lock")  # Python reports these only as text
 

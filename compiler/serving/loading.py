@@ -6,6 +6,7 @@ An exported Triton model carries a copy of this file, so it needs only numpy and
 from __future__ import annotations
 
 import ctypes
+import json
 import mmap
 import tarfile
 import threading
@@ -20,13 +21,15 @@ from typing import Any
 import numpy as np
 
 from compiler.artifact.row_axis import RowAxis, find_row_axis
-from compiler.runtime.neo_runtime import CODE_FILE, WEIGHTS_FILE, Model, ModelError, _check_machine, read_metadata
+from compiler.runtime.failures import ModelError
+from compiler.runtime.neo_runtime import CODE_FILE, WEIGHTS_FILE, Model, _check_machine, read_metadata
 from compiler.serving.failures import BadArtifact, Refusal, as_refusal
 from compiler.system.retries import retry
 
 LOAD_ATTEMPTS = 4
 _HELD_FILES = (CODE_FILE, WEIGHTS_FILE)
 _MIB = 1 << 20
+_MAX_HEADER_BYTES = 3500
 
 Listener = Callable[[str, str, str], None]  # takes a model's name, "loaded", "load_failed" or "unloaded", and why
 
@@ -71,6 +74,12 @@ def _trim_heap() -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
+def _classes_header(outputs: Sequence[dict[str, Any]]) -> bytes:
+    """A classifier's classes as JSON, unless they are more than proxies accept in a header."""
+    text = next((json.dumps(spec["classes"]).encode() for spec in outputs if "classes" in spec), b"")
+    return text if len(text) <= _MAX_HEADER_BYTES else b""
+
+
 class Loaded:
     """A model in memory. `bytes` is its code and weights, plus the working memory that it was seen to take."""
 
@@ -83,6 +92,8 @@ class Loaded:
         self.inputs: list[dict[str, Any]] = []
         self.outputs: list[dict[str, Any]] = []
         self.axis: RowAxis | None = None
+        self.tables: Any = None  # its `TableSchema`
+        self.classes_header = b""
         self._largest_input = 0
 
     def run(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -256,5 +267,7 @@ class LazyModel:
         model = Model(artifact, self._threads)
         loaded.inputs, loaded.outputs = (model.metadata["Model"][kind] for kind in ("Inputs", "Outputs"))
         loaded.axis = find_row_axis(model.metadata)
+        loaded.tables = model._tables
+        loaded.classes_header = _classes_header(loaded.outputs)
         loaded.framework = model.metadata.get("Compilation", {}).get("Framework", "")
         loaded.model = model

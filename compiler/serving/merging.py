@@ -46,7 +46,7 @@ def answer_all(
         if rows + count > most:
             yield from flush()
             rows = size = 0
-        groups.setdefault(tuple(array.shape[1:] for array in arrays), []).append((key, arrays))
+        groups.setdefault(tuple((array.shape[1:], array.dtype) for array in arrays), []).append((key, arrays))
         rows, size = rows + count, size + sum(array.nbytes for array in arrays)
         if rows >= most or size >= MAX_BATCH_BYTES:
             yield from flush()

@@ -18,13 +18,15 @@ from typing import Any
 
 from compiler.artifact.row_axis import dimensions
 from compiler.errors import InputError
-from compiler.runtime.neo_runtime import ModelError, loaded_files, read_metadata, unpack
+from compiler.runtime import MODULES
+from compiler.runtime.failures import ModelError
+from compiler.runtime.neo_runtime import loaded_files, read_metadata, unpack
 from compiler.serving.folder import model_name
 
 _SOURCE = Path(__file__).resolve().parents[1]
 _PACKAGE = "neo_compile"  # not `compiler`, so that an installed copy of another version cannot stand in for it
 _MODULES = (
-    "runtime/neo_runtime.py",
+    *(f"runtime/{name}" for name in MODULES),
     "artifact/row_axis.py",
     "serving/failures.py",
     "serving/loading.py",

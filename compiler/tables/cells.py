@@ -10,6 +10,9 @@ import re
 from collections.abc import Callable, Iterable
 from functools import cache
 
+from compiler.runtime.categories import Categories
+from compiler.runtime.frames import NULL
+
 _NAN = ("nan", "+nan", "-nan", "nan(ind)", "-nan(ind)")  # the last two are from Microsoft's C library
 MISSING = ("", *_NAN, "na", "n/a", "null", "none", "<na>", "#n/a", "#na", "\\n")
 TRUTH_VALUES = {"true": "1", "false": "0"}
@@ -119,3 +122,12 @@ def notation_of(decimal: str, stated: bool = False) -> Notation:
 
 def _compile(pattern: str) -> re.Pattern[str]:
     return re.compile(pattern, re.ASCII)
+
+
+def category_in(cell: str | None, categories: Categories) -> object:
+    """The value in a text cell. A listed category wins over a word for a missing value, as NA does for Namibia."""
+    if cell is None or not cell.strip():
+        return NULL
+    if categories.lists(cell):
+        return cell
+    return NULL if tidy(cell) in MISSING and not categories.lists(cell.strip()) else cell.strip()

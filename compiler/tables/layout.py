@@ -8,8 +8,8 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
+from compiler.runtime.names import fold
 from compiler.tables.cells import is_number, is_value
-from compiler.tables.names import fold
 from compiler.tables.records import BLANKS, Record, records
 
 _SEPARATORS = "\t;|, "  # the earlier wins a tie, since the later are common inside cells

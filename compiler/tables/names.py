@@ -1,53 +1,8 @@
-"""Finds columns by name, whatever their case and spacing."""
-
-from __future__ import annotations
-
-import re
-import unicodedata
-from collections import defaultdict
-from collections.abc import Sequence
-from functools import lru_cache
+"""The runtime's rules for columns' names, failing as a command does."""
 
 from compiler.errors import InputError
-
-_NAMES_SHOWN = 12
-
-
-@lru_cache(maxsize=1 << 17)  # each of a wide table's names is folded many times
-def fold(name: str) -> str:
-    """LightGBM writes a space in a feature's name as _, and numpy starts a header with #."""
-    return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFKC", name).strip().removeprefix("# ")).casefold()
+from compiler.runtime import names
 
 
-def show_names(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
-    return ", ".join(repr(name[:80]) for name in names[:_NAMES_SHOWN]) + more or "none"
-
-
-class Names:
-    def __init__(self, table: str, columns: Sequence[str]) -> None:
-        self.table, self.columns = table, list(columns)
-        self._folded: dict[str, list[str]] = defaultdict(list)
-        for column in columns:
-            self._folded[fold(column)].append(column)
-
-    def __contains__(self, name: str) -> bool:
-        return fold(name) in self._folded
-
-    def find(self, names: Sequence[str], purpose: str) -> list[str]:
-        """Each name as the table spells it. An exact match wins."""
-        if missing := [name for name in names if name not in self]:
-            raise InputError(
-                f"{self.table} lacks the {'column' if len(missing) == 1 else 'columns'} {show_names(missing)} "
-                f"{purpose}. It has {show_names(self.columns)}."
-            )
-        found = []
-        for name in names:
-            alike = self._folded[fold(name)]
-            if len(matches := [column for column in alike if column == name] or alike) > 1:
-                raise InputError(f"{self.table} has several columns that could be {name!r}: {show_names(matches)}.")
-            found += matches
-        if len(set(found)) < len(set(names)):
-            twice = next(column for column in found if found.count(column) > 1)
-            raise InputError(f"{self.table} has one column {twice!r} for several names that differ only in spelling.")
-        return found
+class Names(names.Names):
+    failure = InputError

@@ -12,6 +12,7 @@ from compiler.artifact.samples import Inputs
 from compiler.artifact.signature import show_shape
 from compiler.errors import InputError, first_line
 from compiler.loaders.source import Reference
+from compiler.runtime.neo_runtime import MAIN_ENTRY
 from compiler.system.blame import raise_if_ours
 from compiler.verify.branches import Branch
 from compiler.verify.free_sizes import Shapes
@@ -30,6 +31,7 @@ class Case:
     slack: Sequence[np.ndarray] | None = None
     hardness: str | None = None  # what makes a hard case hard, such as "exact zeros"
     branches: frozenset[Branch] = frozenset()  # those that the source took
+    entry: str = MAIN_ENTRY
 
     def __str__(self) -> str:
         shapes = ", ".join(f"{name!r} {show_shape(array.shape)}" for name, array in self.inputs.items())
@@ -122,6 +124,8 @@ def stored_arrays(cases: Sequence[Case], keep_samples: bool) -> dict[str, np.nda
             continue
         for kind, group in (("input", case.inputs.values()), ("output", case.outputs), ("slack", case.slack or ())):
             arrays |= {f"{count}.{kind}.{i}": array for i, array in enumerate(group)}
+        if case.entry != MAIN_ENTRY:
+            arrays[f"{count}.entry"] = np.array(case.entry)
         count += 1
         room -= case.bytes
     return {"samples": np.array(count, np.int64), **arrays}

@@ -11,18 +11,21 @@ import numpy as np
 
 from compiler.artifact.samples import Inputs
 from compiler.runtime import ModelError
+from compiler.runtime.neo_runtime import MAIN_ENTRY
 from compiler.targets import Cpu
 from compiler.targets.emulators import emulator_command
 from compiler.toolchain.zig import run_cc
 
 
 class Emulator:
-    def __init__(self, cpu: Cpu, artifact: Path, output_types: Sequence[str], work: Path) -> None:
+    def __init__(
+        self, cpu: Cpu, artifact: Path, output_types: Sequence[str], work: Path, entry: str = MAIN_ENTRY
+    ) -> None:
         self.output_types = output_types
         self.artifact = artifact
         program = work / ("replay.exe" if cpu.architecture.system == "Windows" else "replay")
         run_cc(cpu, ["-O1", Path(__file__).with_name("replay.c"), artifact / cpu.architecture.runtime_name], program)
-        self.command = [*(emulator_command(cpu) or ()), str(program), "."]
+        self.command = [*(emulator_command(cpu) or ()), str(program), ".", entry]
 
     def run(self, inputs: Inputs) -> list[np.ndarray]:
         parts = (np.array([x.ndim, *x.shape, x.nbytes], "<i8").tobytes() + x.tobytes() for x in inputs.values())

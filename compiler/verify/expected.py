@@ -66,7 +66,7 @@ def expected_outputs(
     """The reference is gone once this returns, so it and the artifact are not in memory together."""
     reference = source.open_reference()
     quantised = is_quantised(source.graph, reference)
-    maker = InputMaker(build.graph, samples, source.make_rows)
+    maker = InputMaker(build.graph, samples, source)
     cost = Cost(build)
     choices = choose_shapes(build.program, cost.calls)
     ordinary = make_cases(reference, maker, choices, samples, MIN_QUANTISED_CASES if quantised else MIN_CASES)

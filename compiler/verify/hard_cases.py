@@ -14,8 +14,8 @@ from compiler.verify.cases import Case, answer
 from compiler.verify.hard_values import Kind, Slot, hard_kinds
 from compiler.verify.roles import Roles
 
-# In multiply-adds, and not in seconds, so that a job gives the same artifact on every run. It is 12 runs of ResNet-50.
-MAX_WORK = 5e10
+# In multiply-adds, and not in seconds, so that a job gives the same artifact on every run. It is 8 runs of ResNet-50.
+MAX_WORK = 3.5e10
 FEWEST_RUNS = 2
 MOST_CASES = 24
 _FEW_ELEMENTS = 64  # inputs smaller than this get several draws of each kind

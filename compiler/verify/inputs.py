@@ -8,8 +8,9 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from compiler.artifact.samples import Inputs
-from compiler.ir.forest_rows import RowSource, hard_batches, source_for
+from compiler.ir.forest_rows import hard_batches, source_for
 from compiler.ir.graph import Graph
+from compiler.loaders.source import SourceModel
 from compiler.verify.roles import find_roles
 
 _ATTEMPTS = 5
@@ -33,18 +34,25 @@ def is_mask(name: str, dtype: np.dtype[np.generic]) -> bool:
 
 
 class InputMaker:
-    def __init__(self, graph: Graph, samples: Sequence[Inputs], make_rows: RowSource | None = None) -> None:
+    def __init__(self, graph: Graph, samples: Sequence[Inputs], source: SourceModel) -> None:
         self.inputs = graph.inputs
-        self.make_rows = make_rows or source_for(graph)
+        self.make_rows = source.make_rows or source_for(graph)
+        self.flags = source.optional_columns
         self.dtypes = {name: np.dtype(value.dtype) for name, value in graph.inputs.items()}
         self.roles = find_roles(graph)
         self.ranges = dict(_rough_ranges(samples))
+        for name, details in source.details.items():
+            if "categories" in details and self.dtypes[name].kind == "i":
+                self.ranges[name] = (0, len(details["categories"][0]["values"]) - 1)
 
     def tabular(self) -> Iterator[Inputs]:
         """For a model of rows, whose library may refuse some of these."""
         for name, value in self.inputs.items():
             if self.make_rows and self.dtypes[name].kind == "f" and isinstance(columns := value.shape[1], int):
-                yield from ({name: x} for x in hard_batches(self.make_rows, value.shape[0], columns, self.dtypes[name]))
+                yield from (
+                    {name: x}
+                    for x in hard_batches(self.make_rows, value.shape[0], columns, self.dtypes[name], self.flags)
+                )
 
     def attempts(self, shapes: Mapping[str, tuple[int, ...]], seed: int) -> Iterator[Inputs]:
         """Ever tamer values, for models that refuse the first or answer them with NaN."""

@@ -1,4 +1,4 @@
-/* Runs an artifact once, where there is no Python: replay FOLDER < inputs > outputs.
+/* Runs an artifact once, where there is no Python: replay FOLDER ENTRY < inputs > outputs.
  *
  * A tensor is its rank, its dimensions and its byte count, each an int64, and then its data.
  */
@@ -35,12 +35,13 @@ int main(int argc, char** argv) {
   int count, rank;
   int64_t shape[MAX_RANK], number;
   const char* text;
-  if (argc != 2) return 2;
+  if (argc != 3) return 2;
 #ifdef _WIN32
   _setmode(0, _O_BINARY), _setmode(1, _O_BINARY);
 #endif
   check(CreateDLRModel(&model, argv[1], GetDLRDeviceType(argv[1]), 0));
 
+  check(NeoSelectEntry(&model, argv[2]) || NeoUseExactShapes(&model));
   check(GetDLRNumInputs(&model, &count));
   for (int i = 0; i < count; i++) {
     take(&number, sizeof number);

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import TypeAlias
 
@@ -13,7 +14,7 @@ from compiler.artifact.metadata import Mode
 from compiler.artifact.samples import Inputs
 from compiler.codegen.build import Build, Progress, generate, link
 from compiler.lowering.lower import lower
-from compiler.lowering.program import Program
+from compiler.lowering.program import Entry, Program
 from compiler.packaging.metadata import runtime_metadata, write_metadata
 from compiler.runtime import Model, ModelError
 from compiler.targets import Device, host_cpu, runs_here
@@ -44,9 +45,9 @@ def _vector_operations(build: Build, cases: list[Case]) -> list[int]:
 
 def _twin(build: Build, program: Program, work: Path, progress: Progress) -> Path:
     """The same tiles and vector widths, in this machine's instructions."""
-    name = f"twin-{program.device.name.lower()}"
+    name = f"twin-{program.entry.name}-{program.device.name.lower()}"
     target, folder = replace(build.target, cpu=build.target.cpu.in_instructions_of(host_cpu())), work / name
-    link(generate(program, target, work / f"{name}-objects", progress), target.cpu, folder)
+    link(generate([replace(program, entry=Entry())], target, work / f"{name}-objects", progress), target.cpu, folder)
     write_metadata(runtime_metadata(build.graph, target, program.device), folder)
     return folder
 
@@ -83,12 +84,12 @@ def choose_runner(build: Build, cases: list[Case], work: Path, progress: Progres
     if build.program.device is not Device.CPU:
         return _gpu_runner(build, cases, work, progress)
     if runs_here(cpu):
-        return Runner("native", Model(build.folder).run, cases)
+        return Runner("native", partial(Model(build.folder)._run_entry, build.program.entry.name), cases)
     spent = np.cumsum(_vector_operations(build, cases))
     affordable = [case for case, total in zip(cases, spent, strict=True) if total <= MAX_EMULATED_WORK]
     if emulator_command(cpu) and affordable:
         types = [value.dtype for _, value in build.graph.outputs]
-        return Runner("emulated", Emulator(cpu, build.folder, types, work).run, affordable)
+        return Runner("emulated", Emulator(cpu, build.folder, types, work, build.program.entry.name).run, affordable)
     if cpu.architecture.system != "Linux" and not emulator_command(cpu):
         why = f"This machine cannot run code for {cpu.architecture}"
     elif not cpu.qemu_name:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -18,12 +20,28 @@ from compiler.verify.check import Verdict, check
 from compiler.verify.precision_error import record_precision_error
 
 
-def verify(job: Job, model: Converted, build: Build, metadata: Metadata, work: Path, report: Report) -> Verdict:
+def _include(verdict: Verdict, other: Verdict, build: Build) -> None:
+    """Adds the check of another entry."""
+    record, more = verdict.record, other.record
+    record["Error"] = max(record["Error"] or 0.0, more["Error"] or 0.0)
+    record["Samples"] += more["Samples"]
+    record["NearTies"] += more["NearTies"]
+    record["Unchecked"] = list(dict.fromkeys([*record["Unchecked"], *more["Unchecked"]]))
+    verdict.cases += [replace(case, entry=build.program.entry.name) for case in other.cases]
+    verdict.cases.sort(key=lambda case: case.hardness is not None)
+
+
+def verify(
+    job: Job, model: Converted, builds: Sequence[Build], metadata: Metadata, work: Path, report: Report
+) -> Verdict:
     if not job.verify:
         return Verdict(metadata["Verification"])
     report("verify")
+    build, *others = builds
     write_metadata(metadata, build.folder)  # the runtime cannot load the artifact without it
     verdict = check(model.source, build, model.samples, work, partial(report, "verify"))
+    for entry, other in zip(model.entries.values(), others, strict=True):
+        _include(verdict, check(entry.source, other, entry.samples, work, partial(report, "verify")), other)
     if model.reduction:
         record_precision_error(model.reduction, verdict)
     if verdict.record["Mode"] == "native":

@@ -39,7 +39,7 @@ class Writer(Emitter):
         target, named = find_target("host"), [(f"y{i}", value) for i, value in enumerate(outputs)]
         inputs = {name: self.views[value] for name, value in self.inputs.items()}
         program = Program(inputs, [(name, self.views[value]) for name, value in named], symbols, body)
-        link(generate(program, target, folder / "objects"), target.cpu, folder)
+        link(generate([program], target, folder / "objects"), target.cpu, folder)
         write_metadata(runtime_metadata(Graph(self.inputs, named, symbols, []), target, Device.CPU), folder)
         return Model(folder)
 

@@ -10,7 +10,25 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 import sklearn
-from sklearn import cluster, compose, decomposition, impute, neural_network, svm, tree
+from sklearn import (
+    calibration,
+    cluster,
+    compose,
+    cross_decomposition,
+    decomposition,
+    discriminant_analysis,
+    dummy,
+    feature_selection,
+    impute,
+    kernel_ridge,
+    multiclass,
+    multioutput,
+    naive_bayes,
+    neighbors,
+    neural_network,
+    svm,
+    tree,
+)
 from sklearn import linear_model as lm
 from sklearn import model_selection as ms
 from sklearn import preprocessing as pre
@@ -218,7 +236,93 @@ _SIBLINGS = {
     "boosting-stopped three": lambda: _few(en.GradientBoostingClassifier, n_iter_no_change=1, subsample=0.8),
     "histogram-stopped 1.1": lambda: _few(Hist, early_stopping=True, loss="quantile", quantile=0.3),
 }
-EVERY_MODEL = {**MODELS, **_SIBLINGS}
+
+
+def _pair(kind):
+    linear, forest = {
+        "Classifier": (lm.LogisticRegression, tree.DecisionTreeClassifier),
+        "Regressor": (lm.Ridge, tree.DecisionTreeRegressor),
+    }[kind]
+    return [("linear", linear()), ("tree", forest(max_depth=3))]
+
+
+def _calibrated(inner, method):
+    return calibration.CalibratedClassifierCV(inner, method=method, cv=2)
+
+
+def _on_target(**settings):
+    return compose.TransformedTargetRegressor(lm.Ridge(), **settings)
+
+
+def _stumps():
+    return tree.DecisionTreeClassifier(max_depth=2)
+
+
+# The sweep of estimators compiles these with their defaults. The recordings hold them with these settings.
+BUILT_FROM_OTHERS = {
+    "calibrated-sigmoid two": lambda: _calibrated(svm.LinearSVC(), "sigmoid"),
+    "calibrated-isotonic text": lambda: _calibrated(_few(en.RandomForestClassifier), "isotonic"),
+    "calibrated-boosting three": lambda: _calibrated(_few(en.GradientBoostingClassifier), "sigmoid"),
+    "calibrated-temperature three 1.8": lambda: _calibrated(naive_bayes.GaussianNB(), "temperature"),
+    "calibrated-temperature two 1.8": lambda: _calibrated(lm.LogisticRegression(), "temperature"),
+    "threshold two 1.5": lambda: ms.FixedThresholdClassifier(lm.LogisticRegression(), threshold=0.3, pos_label=0),
+    "threshold-tuned two 1.5": lambda: ms.TunedThresholdClassifierCV(svm.LinearSVC(), scoring="f1", cv=2),
+    "voting-soft text": lambda: en.VotingClassifier(_pair("Classifier"), voting="soft", weights=[2, 1]),
+    "voting-hard three": lambda: en.VotingClassifier([*_pair("Classifier"), ("none", "drop")]),
+    "voting": lambda: en.VotingRegressor(_pair("Regressor"), weights=[1, 3]),
+    "stacking text": lambda: en.StackingClassifier([*_pair("Classifier"), ("svm", svm.LinearSVC())], cv=2),
+    "stacking two": lambda: en.StackingClassifier(_pair("Classifier"), cv=2, passthrough=True),
+    "stacking": lambda: en.StackingRegressor(_pair("Regressor"), cv=2),
+    "bagging-trees three": lambda: en.BaggingClassifier(_stumps(), 4, max_features=3),
+    "bagging-bayes text": lambda: en.BaggingClassifier(naive_bayes.GaussianNB(), 3, max_features=4),
+    "bagging-linear": lambda: en.BaggingRegressor(lm.Ridge(), 3, max_features=3),
+    "adaboost two": lambda: en.AdaBoostClassifier(n_estimators=6),
+    "adaboost-samme three -1.7": lambda: en.AdaBoostClassifier(_stumps(), n_estimators=6, algorithm="SAMME"),
+    "adaboost-bayes three": lambda: en.AdaBoostClassifier(naive_bayes.GaussianNB(), n_estimators=3),
+    "adaboost": lambda: en.AdaBoostRegressor(n_estimators=7),
+    "against-rest text": lambda: multiclass.OneVsRestClassifier(_stumps()),
+    "against-rest two": lambda: multiclass.OneVsRestClassifier(svm.LinearSVC()),
+    "against-rest flags": lambda: multiclass.OneVsRestClassifier(lm.LogisticRegression()),
+    "against-one text": lambda: multiclass.OneVsOneClassifier(lm.LogisticRegression()),
+    "output-codes three": lambda: multiclass.OutputCodeClassifier(lm.LogisticRegression(), code_size=3),
+    "several pair": lambda: multioutput.MultiOutputRegressor(_few(en.GradientBoostingRegressor)),
+    "chain flags": lambda: multioutput.ClassifierChain(lm.LogisticRegression(), order=[1, 0]),
+    "chain pair": lambda: multioutput.RegressorChain(lm.Ridge()),
+    "target-log positive": lambda: _on_target(func=np.log1p, inverse_func=np.expm1),
+    "target-scaled pair": lambda: _on_target(transformer=pre.MinMaxScaler()),
+    "target-power": lambda: _on_target(transformer=pre.PowerTransformer()),
+    "target-quantile": lambda: _on_target(
+        transformer=pre.QuantileTransformer(n_quantiles=30, output_distribution="normal")
+    ),
+    "function": lambda: pipe(pre.FunctionTransformer(np.abs), pre.FunctionTransformer(np.sqrt)),
+    "polynomial": lambda: pre.PolynomialFeatures(3, interaction_only=True),
+    "power nan": pre.PowerTransformer,
+    "quantile nan": lambda: pre.QuantileTransformer(n_quantiles=40),
+    "bins": lambda: pre.KBinsDiscretizer(3, encode="onehot-dense"),
+    "bins-uniform": lambda: pre.KBinsDiscretizer(8, encode="ordinal", strategy="uniform"),
+    "splines 1.0": lambda: pre.SplineTransformer(include_bias=False),
+    "splines-linear 1.0": lambda: pre.SplineTransformer(4, 2, extrapolation="linear"),
+    "splines-periodic 1.0": lambda: pre.SplineTransformer(extrapolation="periodic"),
+    "best-features two": lambda: pipe(feature_selection.SelectKBest(k=2), lm.LogisticRegression()),
+    "features-of-model": lambda: pipe(feature_selection.SelectFromModel(lm.Lasso(0.1)), lm.Ridge()),
+    "eliminated three": lambda: feature_selection.RFE(lm.LogisticRegression(), n_features_to_select=3),
+    "bayes text": naive_bayes.GaussianNB,
+    "bayes-flags two": naive_bayes.BernoulliNB,
+    "bayes-counts three": lambda: pipe(pre.MinMaxScaler(), naive_bayes.ComplementNB()),
+    "discriminant two": discriminant_analysis.LinearDiscriminantAnalysis,
+    "discriminant-axes three": lambda: pipe(
+        discriminant_analysis.LinearDiscriminantAnalysis(), lm.LogisticRegression()
+    ),
+    "quadratic three": discriminant_analysis.QuadraticDiscriminantAnalysis,
+    "neighbours text": lambda: pipe(pre.StandardScaler(), neighbors.KNeighborsClassifier(weights="distance")),
+    "neighbours pair": lambda: pipe(decomposition.PCA(3), neighbors.KNeighborsRegressor(3, p=1)),
+    "centroid three": neighbors.NearestCentroid,
+    "kernel-ridge": lambda: kernel_ridge.KernelRidge(kernel="rbf", gamma=0.1),
+    "least-squares pair 1.5": cross_decomposition.PLSRegression,
+    "ransac": lm.RANSACRegressor,
+    "dummy three": lambda: dummy.DummyClassifier(strategy="prior"),
+}
+EVERY_MODEL = {**MODELS, **_SIBLINGS, **BUILT_FROM_OTHERS}
 
 
 def is_available(name, version=VERSION):
@@ -246,6 +350,7 @@ def answers(name, model):
     traits = name.split()[1:]
     x = _given(unseen_rows(traits).astype("f8" if name == "k-means" else "f4"), traits)
     second = [method for method in ("predict_proba", "decision_function", "transform") if hasattr(model, method)]
+    second = [] if name.startswith(("stacking", "voting", "least-squares")) and second == ["transform"] else second
     outputs = [getattr(model, method)(x) for method in ["predict"] * hasattr(model, "predict") + second[:1]]
     if "text" in traits:
         outputs[0] = np.array([list(model.classes_).index(label) for label in outputs[0]])

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 from compiler.runtime import Model, ModelError
-from compiler.runtime.neo_runtime import Status, unpack
+from compiler.runtime.failures import Status
+from compiler.runtime.neo_runtime import unpack
 from graphs import Net, compile_here
 
 REPACKINGS = {

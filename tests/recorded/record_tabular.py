@@ -63,7 +63,7 @@ def record(work, library):
             for release in releases.split():
                 python, folder = install(work, python_version, library, release)
                 cases = folder / "cases.zip"
-                environment = {**os.environ, "PYTHONPATH": f"{folder}:{HERE.parent}", "OMP_NUM_THREADS": "1"}
+                environment = {**os.environ, "PYTHONPATH": f"{folder}:{HERE.parent}/helpers", "OMP_NUM_THREADS": "1"}
                 subprocess.run([python, HERE / "tabular_cases.py", library, cases], env=environment, check=True)
                 with zipfile.ZipFile(cases) as part:
                     for entry in part.namelist():

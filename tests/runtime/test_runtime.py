@@ -15,7 +15,7 @@ import pytest
 
 from commands import python, unpack, wait_for
 from compiler.runtime import Model, ModelError
-from compiler.runtime.neo_runtime import Status
+from compiler.runtime.failures import Status
 from graphs import Net, assert_same, classifier, compile_here, needs_opencl, reference, shaped_like, tiny
 
 ONES = np.ones((1, 4), np.float32)

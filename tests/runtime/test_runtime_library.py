@@ -11,7 +11,7 @@ import pytest
 
 from commands import python, unpack
 from compiler.runtime import Model
-from compiler.runtime.neo_runtime import loaded_digest
+from compiler.runtime.library import loaded_digest
 from compiler.targets import find_target
 from compiler.toolchain.zig import link_runtime
 

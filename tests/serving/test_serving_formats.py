@@ -14,6 +14,7 @@ from hypothesis.extra.numpy import arrays
 
 from compiler.artifact.row_axis import RowAxis
 from compiler.artifact.signature import DTYPES
+from compiler.runtime.tables import TableSchema
 from compiler.serving.failures import Refusal
 from compiler.serving.formats import csv_plain, csv_rows
 from compiler.serving.formats.media import Exchange, negotiate
@@ -25,8 +26,10 @@ ROWS = np.float32([[1.5, NAN, -3], [4, 5, 6e-3]])
 
 def model(shape=(-1, 3), dtype="float32", inputs="x", outputs="y", framework="ONNX", **details):
     specs = [{"name": name, "dtype": dtype, "shape": list(shape), **details} for name in inputs]
+    results = [{"name": name} for name in outputs]
+    tables = TableSchema({"Model": {"Inputs": specs, "Outputs": results}})
     return SimpleNamespace(
-        inputs=specs, outputs=[{"name": name} for name in outputs], axis=RowAxis(None), framework=framework
+        inputs=specs, outputs=results, axis=RowAxis(None), framework=framework, tables=tables, classes_header=b""
     )
 
 

@@ -139,8 +139,8 @@ def assembly(kind, model, target, folder, monkeypatch, **options):
     """The first kernel of that kind, and its instructions."""
     programs = []
 
-    def stop(program, *_):
-        programs.append(program)
+    def stop(entries, *_):
+        programs.extend(entries)
         raise StopIteration
 
     monkeypatch.setattr(build, "generate", stop)

@@ -91,15 +91,53 @@ _LOSSES = (
 _COMPILED_LOSSES = " ".join(f"Cy{name} __pyx_unpickle_Cy{name}" for name in _LOSSES.split())
 _SGD_LOSSES = "Hinge SquaredHinge Log ModifiedHuber SquaredLoss Huber EpsilonInsensitive SquaredEpsilonInsensitive"
 _DISTRIBUTIONS = "uniform_gen norm_gen expon_gen reciprocal_gen loguniform_gen beta_gen gamma_gen lognorm_gen"
+_DISTANCES = " ".join(
+    f"{name}Distance{bits}"
+    for name in ("Euclidean", "Manhattan", "Chebyshev", "Minkowski")
+    for bits in ("", "32", "64")
+)
+
+# The functions of one element that a FunctionTransformer may hold, and where each is found.
+_NUMPY_FUNCTIONS = (
+    "absolute arcsinh arctan cbrt ceil cos cosh exp exp2 expm1 fabs floor log log10 log1p log2 negative positive rint "
+    "sign sin sinh sqrt square tan tanh"
+)
+FUNCTIONS = {
+    **dict.fromkeys(
+        qualified({"numpy numpy.core._multiarray_umath numpy._core._multiarray_umath": _NUMPY_FUNCTIONS}), "numpy"
+    ),
+    **dict.fromkeys(
+        qualified({"scipy.special scipy.special._ufuncs scipy.special._special_ufuncs": "exp10 expit logit"}),
+        "scipy.special",
+    ),
+}
+_SCORES = qualified(
+    {
+        "sklearn.feature_selection._univariate_selection": "chi2 f_classif f_regression r_regression",
+        "sklearn.feature_selection._mutual_info": "mutual_info_classif mutual_info_regression",
+    }
+)
+
+
+def function_name(function: Any) -> str | None:
+    kind = getattr(function, "kind", "")
+    return kind.rpartition(".")[2] if kind in FUNCTIONS else None
+
 
 # The parts of estimators that predicting needs. They are built for the reference only.
-PARTS = qualified(
+PARTS = frozenset(FUNCTIONS) | qualified(
     {
+        "scipy._lib.array_api_compat.numpy._aliases scipy._external.array_api_compat.numpy._aliases": "asarray",
+        "scipy.interpolate._bsplines": "BSpline _BSpline",
+        "sklearn.calibration": "_CalibratedClassifier _SigmoidCalibration _TemperatureScaling",
+        "sklearn.metrics._dist_metrics sklearn.neighbors._dist_metrics": f"newObj {_DISTANCES}",
+        "sklearn.metrics._scorer sklearn.model_selection._classification_threshold": "_CurveScorer",
+        "sklearn.neighbors._ball_tree": "newObj BallTree",
+        "sklearn.neighbors._kd_tree": "newObj KDTree",
         "scipy.sparse.csr scipy.sparse._csr": "csr_matrix csr_array",
         "sklearn._loss.link": "IdentityLink LogLink LogitLink HalfLogitLink MultinomialLogit Interval",
         "sklearn._loss.loss": _LOSSES,
         "sklearn.compose._column_transformer": "_RemainderColsList",
-        "sklearn.dummy": "DummyClassifier DummyRegressor",
         "sklearn.ensemble._hist_gradient_boosting.binning": "_BinMapper",
         "sklearn.ensemble._hist_gradient_boosting.predictor": "TreePredictor",
         "sklearn.preprocessing._label sklearn.preprocessing.label": "LabelBinarizer LabelEncoder",
@@ -110,7 +148,7 @@ PARTS = qualified(
 )
 
 # What training leaves behind. These are never imported.
-LEFTOVERS = qualified(
+LEFTOVERS = _SCORES | qualified(
     {
         "builtins": "object getattr str",
         "functools": "partial",
@@ -127,6 +165,7 @@ LEFTOVERS = qualified(
         "pandas pandas.core.arrays.string_": "StringDtype",
         "pandas.arrays pandas.core.arrays.string_": "StringArray",
         "pandas.arrays pandas.core.arrays.string_arrow": "ArrowStringArray",
+        "pandas pandas._libs.missing": "NA",
         "pandas._libs.internals": "BlockValuesRefs",
         "pandas._libs.arrays": "__pyx_unpickle_NDArrayBacked",
         "pyarrow.lib": "_restore_array py_buffer type_for_alias",
@@ -175,6 +214,8 @@ class Globals:
         if builder := BUILDERS.get(kind):
             # A file can set attributes on what it is given, so it never gets a function that is shared.
             return builder if isinstance(builder, type) else lambda *arguments: builder(*arguments)
+        if kind == "numpy.core._ufunc_reconstruct":  # before numpy 1.20, a function is stored as a call to this
+            return lambda inner_module, inner_name: self.find(inner_module, inner_name)
         if kind not in self._known:
             self.unlisted[kind] = None
         return placeholder(kind)

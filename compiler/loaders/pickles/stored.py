@@ -50,15 +50,23 @@ def placeholder(kind: str) -> type[Stored]:
     return type("Stored", (Stored,), {"kind": kind})
 
 
+def _real(kind: str) -> Any:
+    module, _, name = kind.rpartition(".")
+    return getattr(importlib.import_module(module), name)
+
+
 def revive(value: Any, live: frozenset[str], done: dict[int, Any] | None = None) -> Any:
     """Builds the real objects whose classes are named in `live`. The rest stay placeholders."""
     done = {} if done is None else done
     if id(value) in done:
         return done[id(value)]
+    if isinstance(value, type) and getattr(value, "kind", "") in live:
+        return _real(value.kind)  # type: ignore[attr-defined]
     if isinstance(value, Stored) and value.kind in live:
-        module, _, name = value.kind.rpartition(".")
-        kind = getattr(importlib.import_module(module), name)
-        real = done[id(value)] = kind.__new__(kind, *value.arguments)
+        kind, arguments = _real(value.kind), value.arguments
+        if value.name == "newObj":  # scikit-learn's way to make an object of one of its compiled classes
+            kind, arguments = revive(arguments[0], live), ()
+        real = done[id(value)] = kind.__new__(kind, *arguments)
         getattr(real, "__setstate__", getattr(real, "__dict__", {}).update)(revive(value.state, live, done))
         return real
     if isinstance(value, Stored) and value.kind in ("functools.partial", "PartialNode"):

@@ -14,8 +14,9 @@ from compiler.ir.trees import Trees
 from compiler.loaders.onnx_writer import OnnxWriter, Wire
 from compiler.loaders.pickles.allowed import qualified
 from compiler.loaders.pickles.stored import Stored
+from compiler.loaders.tabular.lightgbm_categories import AMBIGUOUS, pandas_categories
 from compiler.loaders.tabular.lightgbm_files import ZERO, read_text
-from compiler.loaders.tabular.table import Table, one_target_flat
+from compiler.loaders.tabular.table import Table, features_of, one_target_flat
 from compiler.request.compiler_options import CompilerOptions
 
 WRAPPERS = qualified({"lightgbm.sklearn": "LGBMModel LGBMClassifier LGBMRegressor LGBMRanker"})
@@ -60,6 +61,8 @@ class LightgbmModel:
         self.columns = self.file.columns
         self.feature_names = self.file.feature_names
         self.library = f"LightGBM's format v{self.file.format}"
+        self.categories = pandas_categories(self.file.text, self.feature_names, ())
+        self.trees = self.file.trees[: self.rounds * self.file.outputs or None]
 
     @staticmethod
     def from_pickle(stored: Stored) -> LightgbmModel:
@@ -69,10 +72,16 @@ class LightgbmModel:
         return LightgbmModel(booster.get("_handle", "handle"), booster.get("best_iteration", default=0))
 
     def apply_options(self, options: CompilerOptions) -> None:
-        """There are none: LightGBM saves no trees past the best iteration."""
+        if options.category_columns:
+            self.categories = pandas_categories(self.file.text, self.feature_names, options.category_columns)
 
     def notes(self) -> list[str]:
+        if any(coded.problem for coded in self.categories.values()):
+            return [f"The artifact takes only arrays of codes, and no tables, since {AMBIGUOUS}."]
         return []
+
+    def columns_read(self) -> set[int]:
+        return features_of(self.trees)
 
     def _is_final_average(self) -> bool:
         """Before 2.2.3 a random forest's leaves hold predictions, and the objective does not transform their mean."""
@@ -91,14 +100,19 @@ class LightgbmModel:
         )
 
     def predict(self, table: Table) -> Wire:
+        return self.from_margins(table.writer, self.margins(table))
+
+    def margins(self, table: Table) -> Wire:
         o, file = table.writer, self.file
         if file.zero_is_missing:
             band = np.where(np.isin(np.arange(table.columns), file.zero_is_missing), ZERO, -1).astype(table.dtype)
             table = table.where_missing(o.LessOrEqual(o.Abs(table.wire), band))
-        trees = file.trees[: self.rounds * file.outputs or None]
-        y = table.through([_exactly(tree, table.sparse) for tree in trees], np.zeros(file.outputs))
+        return table.through([_exactly(tree, table.sparse) for tree in self.trees], np.zeros(file.outputs))
+
+    def from_margins(self, o: OnnxWriter, y: Wire) -> Wire:
+        file = self.file
         if file.averages:
-            y = o.Div(y, float(len(trees) // file.outputs))
+            y = o.Div(y, float(len(self.trees) // file.outputs))
         if not self._is_final_average():
             y = _transformed(o, y, file.objective, file.objective_settings)
         return one_target_flat(o, y)

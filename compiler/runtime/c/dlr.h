@@ -59,9 +59,11 @@ DLR_DLL int GetDLRInputName(DLRModelHandle* handle, int index, const char** name
 DLR_DLL int GetDLRInputType(DLRModelHandle* handle, int index, const char** type);
 DLR_DLL int GetDLRInputSizeDim(DLRModelHandle* handle, int index, int64_t* size, int* dim);
 DLR_DLL int GetDLRInputShape(DLRModelHandle* handle, int index, int64_t* shape);
-/* Copies dense row-major data of the input's own type. A scalar may be given the shape [1]. */
+/* Copies dense row-major data of the input's own type. An input with no free dimension takes any shape of the right
+ * size. An XGBoost model takes too few columns, and treats the rest as missing. */
 DLR_DLL int SetDLRInput(DLRModelHandle* handle, const char* name, const int64_t* shape, const void* input, int dim);
-/* The same from a DLPack DLTensor. */
+/* The same from a DLPack DLTensor. A tabular model also takes float64. Ask for the outputs' types after giving it
+ * that, since they may then be float64 too. */
 DLR_DLL int SetDLRInputTensor(DLRModelHandle* handle, const char* name, void* tensor);
 /* Remembers the DLTensor's memory, and reads it at each run until the input is set again. */
 DLR_DLL int SetDLRInputTensorZeroCopy(DLRModelHandle* handle, const char* name, void* tensor);
@@ -118,6 +120,10 @@ enum NeoStatus {
 };
 /* The NeoStatus of this thread's last error. */
 DLR_DLL int NeoGetLastStatus(void);
+/* Makes later calls refer to another of the artifact's entries, which compiled.meta lists. The first is "main". */
+DLR_DLL int NeoSelectEntry(DLRModelHandle* handle, const char* name);
+/* Turns off DLR's lenience: inputs must then have, and outputs will have, exactly the shapes in compiled.meta. */
+DLR_DLL int NeoUseExactShapes(DLRModelHandle* handle);
 DLR_DLL int NeoGetNumThreads(DLRModelHandle* handle, int* threads);
 /* The source layers of a kernel call, and its totals since NeoStartProfile: the multiplications and additions of their
  * convolutions and matrix products, and the seconds taken. Fails past the last call. */

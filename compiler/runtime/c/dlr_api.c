@@ -8,14 +8,16 @@
 #define NEED(pointer) \
   if (!(pointer)) return neo_fail(NEO_BAD_CALL, "%s was given a null pointer.", __func__)
 
-#define SESSION                                                                      \
+/* Declares `self`, with the `session` and `model` of its selected or its active entry. */
+#define ENTRY(which)                                                                               \
   if (!handle || !*handle) return neo_fail(NEO_BAD_CALL, "%s was given a null handle.", __func__); \
-  neo_session* session = *handle;                                                    \
+  neo_handle* self = *handle;                                                                      \
+  neo_session* session = self->which;                                                              \
   const neo_model* model __attribute__((unused)) = session->model
 
 /* Declares `spec`, the input or output at `index`. */
-#define TENSOR(kind)                                                                            \
-  if (index < 0 || index >= model->kind##_count)                                                \
+#define TENSOR(kind)                                                                                          \
+  if (index < 0 || index >= model->kind##_count)                                                              \
     return neo_fail(NEO_BAD_CALL, "There is no " #kind " %d: the model has %d.", index, model->kind##_count); \
   const neo_tensor* spec __attribute__((unused)) = &model->kind##s[index]
 
@@ -33,7 +35,7 @@
 /* Loading */
 
 static int create(DLRModelHandle* handle, const char* library, const char* params, int device, int index) {
-  *handle = neo_session_open(library, params, device, index);
+  *handle = neo_open(library, params, device, index);
   return *handle ? 0 : -1;
 }
 
@@ -64,7 +66,7 @@ int CreateDLRPipeline(DLRModelHandle* handle, int num_models, const char** model
 
 int DeleteDLRModel(DLRModelHandle* handle) {
   if (!handle || !*handle) return 0;
-  neo_session_close(*handle);
+  neo_close(*handle);
   *handle = NULL;
   return 0;
 }
@@ -94,9 +96,9 @@ static uint8_t dlpack_code(const char* dtype) {
   return *dtype == 'f' ? DL_FLOAT : *dtype == 'i' ? DL_INT : *dtype == 'u' ? DL_UINT : DL_BOOL;
 }
 
-static int check_dlpack(const dl_tensor* tensor, const neo_tensor* spec) {
+static int check_dlpack(const dl_tensor* tensor, const neo_tensor* spec, int element_bytes) {
   if (tensor->device_type != DL_CPU) return neo_fail(NEO_BAD_CALL, "The tensor for '%s' is not on the CPU.", spec->name);
-  if (tensor->code != dlpack_code(spec->dtype) || tensor->bits != 8 * spec->element_bytes || tensor->lanes != 1)
+  if (tensor->code != dlpack_code(spec->dtype) || tensor->bits != 8 * element_bytes || tensor->lanes != 1)
     return neo_fail(NEO_BAD_CALL, "The tensor for '%s' is not of type %s.", spec->name, spec->dtype);
   if (tensor->rank < 0 || (tensor->rank && !tensor->shape)) return neo_fail(NEO_BAD_CALL, "The tensor for '%s' has no shape.", spec->name);
   for (int axis = 0; tensor->strides && axis < tensor->rank; axis++) {
@@ -110,48 +112,51 @@ static int check_dlpack(const dl_tensor* tensor, const neo_tensor* spec) {
 /* Inputs */
 
 int GetDLRNumInputs(DLRModelHandle* handle, int* count) {
-  SESSION;
+  ENTRY(selected);
   GIVE(count, model->input_count);
 }
 
 int GetDLRInputName(DLRModelHandle* handle, int index, const char** name) {
-  SESSION;
+  ENTRY(selected);
   TENSOR(input);
   GIVE(name, spec->name);
 }
 
 int GetDLRInputType(DLRModelHandle* handle, int index, const char** type) {
-  SESSION;
+  ENTRY(selected);
   TENSOR(input);
   GIVE(type, spec->dtype);
 }
 
 int GetDLRInputSizeDim(DLRModelHandle* handle, int index, int64_t* size, int* dim) {
-  SESSION;
+  ENTRY(selected);
   TENSOR(input);
   return give_size(session->inputs[index].shape, spec->rank, size, dim);
 }
 
 int GetDLRInputShape(DLRModelHandle* handle, int index, int64_t* shape) {
-  SESSION;
+  ENTRY(selected);
   TENSOR(input);
   return give_bytes(shape, session->inputs[index].shape, spec->rank * sizeof *shape);
 }
 
 int SetDLRInput(DLRModelHandle* handle, const char* name, const int64_t* shape, const void* input, int dim) {
-  SESSION;
+  ENTRY(selected);
   NAMED(input);
   NEED(shape || dim <= 0);
-  return neo_session_set_input(session, index, shape, dim, input, false);
+  return neo_session_set_input(session, index, (neo_given){input, shape, dim});
 }
 
 static int set_tensor(DLRModelHandle* handle, const char* name, const dl_tensor* tensor, bool borrow) {
-  SESSION;
+  ENTRY(selected);
   NAMED(input);
   NEED(tensor);
-  if (check_dlpack(tensor, &model->inputs[index])) return -1;
+  const neo_tensor* spec = &model->inputs[index];
+  bool float64 = model->traits & NEO_TABLE && tensor->bits == 64;
+  if (check_dlpack(tensor, spec, float64 ? 8 : spec->element_bytes)) return -1;
+  neo_session* wide = float64 ? neo_find_entry(self, "float64") : NULL;
   const char* data = tensor->data ? (char*)tensor->data + tensor->byte_offset : NULL;
-  return neo_session_set_input(session, index, tensor->shape, tensor->rank, data, borrow);
+  return neo_session_set_input(wide ? wide : session, index, (neo_given){data, tensor->shape, tensor->rank, borrow, float64});
 }
 
 int SetDLRInputTensor(DLRModelHandle* handle, const char* name, void* tensor) {
@@ -163,57 +168,75 @@ int SetDLRInputTensorZeroCopy(DLRModelHandle* handle, const char* name, void* te
 }
 
 int GetDLRInput(DLRModelHandle* handle, const char* name, void* out) {
-  SESSION;
+  ENTRY(selected);
   NAMED(input);
   const neo_input* input = &session->inputs[index];
-  if (input->bytes < 0) return neo_fail(NEO_BAD_CALL, "Input '%s' has not been set.", name);
+  if (input->bytes < 0 && self->active == session) return neo_fail(NEO_BAD_CALL, "Input '%s' has not been set.", name);
+  if (input->given_width || self->active != session)
+    return neo_fail(NEO_BAD_CALL, "Input '%s' was given in another type or width, so it cannot be read back.", name);
   return give_bytes(out, input->borrowed ? input->borrowed : input->memory.data, input->bytes);
 }
 
 int RunDLRModel(DLRModelHandle* handle) {
-  SESSION;
+  ENTRY(active);
   return neo_session_run(session);
 }
 
 /* Outputs */
 
 int GetDLRNumOutputs(DLRModelHandle* handle, int* count) {
-  SESSION;
+  ENTRY(active);
   GIVE(count, model->output_count);
 }
 
 int GetDLROutputName(DLRModelHandle* handle, int index, const char** name) {
-  SESSION;
+  ENTRY(active);
   TENSOR(output);
   GIVE(name, spec->name);
 }
 
 int GetDLROutputIndex(DLRModelHandle* handle, const char* name, int* out) {
-  SESSION;
+  ENTRY(active);
   NAMED(output);
   GIVE(out, index);
 }
 
 int GetDLROutputType(DLRModelHandle* handle, int index, const char** type) {
-  SESSION;
+  ENTRY(active);
   TENSOR(output);
   GIVE(type, spec->dtype);
 }
 
+typedef struct {
+  int rank;
+  const int64_t* extents;
+} output_shape;
+
+/* As the caller is shown it. `column` has room for two extents. */
+static output_shape shown_shape(const neo_session* session, int index, int64_t* column) {
+  output_shape own = {session->model->outputs[index].rank, neo_session_output_shape(session, index)};
+  if (own.rank != 1 || session->handle->exact_shapes || !(session->model->traits & NEO_DLR_FOREST)) return own;
+  column[0] = own.extents[0];
+  column[1] = 1;
+  return (output_shape){2, column};
+}
+
 int GetDLROutputSizeDim(DLRModelHandle* handle, int index, int64_t* size, int* dim) {
-  SESSION;
+  ENTRY(active);
   TENSOR(output);
-  return give_size(neo_session_output_shape(session, index), spec->rank, size, dim);
+  output_shape shown = shown_shape(session, index, (int64_t[2]){0});
+  return give_size(shown.extents, shown.rank, size, dim);
 }
 
 int GetDLROutputShape(DLRModelHandle* handle, int index, int64_t* shape) {
-  SESSION;
+  ENTRY(active);
   TENSOR(output);
-  return give_bytes(shape, neo_session_output_shape(session, index), spec->rank * sizeof *shape);
+  output_shape shown = shown_shape(session, index, (int64_t[2]){0});
+  return give_bytes(shape, shown.extents, shown.rank * sizeof *shape);
 }
 
 int GetDLROutputPtr(DLRModelHandle* handle, int index, const void** out) {
-  SESSION;
+  ENTRY(active);
   TENSOR(output);
   if (!session->has_outputs) return neo_fail(NEO_BAD_CALL, "There are no outputs: the model has not run, or its last run failed.");
   GIVE(out, session->outputs[index].data);
@@ -226,21 +249,22 @@ static size_t output_bytes(const neo_session* session, int index) {
 
 int GetDLROutput(DLRModelHandle* handle, int index, void* out) {
   const void* data;
-  return GetDLROutputPtr(handle, index, &data) ? -1 : give_bytes(out, data, output_bytes(*handle, index));
+  ENTRY(active);
+  return GetDLROutputPtr(handle, index, &data) ? -1 : give_bytes(out, data, output_bytes(session, index));
 }
 
 int GetDLROutputByName(DLRModelHandle* handle, const char* name, void* out) {
-  SESSION;
+  ENTRY(active);
   NAMED(output);
   return GetDLROutput(handle, index, out);
 }
 
 int GetDLROutputTensor(DLRModelHandle* handle, int index, void* out) {
-  SESSION;
+  ENTRY(active);
   TENSOR(output);
   const dl_tensor* tensor = out;
   NEED(tensor && tensor->data);
-  if (check_dlpack(tensor, spec)) return -1;
+  if (check_dlpack(tensor, spec, spec->element_bytes)) return -1;
   int64_t count = neo_element_count(neo_session_output_shape(session, index), spec->rank);
   if (session->has_outputs && neo_element_count(tensor->shape, tensor->rank) != count)
     return neo_fail(NEO_BAD_CALL, "The tensor for '%s' must have %lld elements.", spec->name, (long long)count);
@@ -253,14 +277,15 @@ int GetDLROutputManagedTensorPtr(DLRModelHandle* handle, int index, const void**
   const void* data;
   NEED(out);
   if (GetDLROutputPtr(handle, index, &data)) return -1;
-  const neo_session* session = *handle;
+  ENTRY(active);
+  output_shape shown = shown_shape(session, index, (int64_t[2]){0});
   const neo_tensor* spec = &session->model->outputs[index];
-  size_t shape_bytes = spec->rank * sizeof(int64_t), bytes = output_bytes(session, index);
+  size_t shape_bytes = shown.rank * sizeof(int64_t), bytes = output_bytes(session, index);
   dl_managed_tensor* managed = malloc(sizeof *managed + shape_bytes + bytes);
   if (!managed) return neo_out_of_memory();
-  int64_t* shape = memcpy(managed + 1, neo_session_output_shape(session, index), shape_bytes);
-  void* copy = memcpy(shape + spec->rank, data, bytes);
-  dl_tensor tensor = {copy, DL_CPU, 0, spec->rank, dlpack_code(spec->dtype), 8 * spec->element_bytes, 1, shape, NULL, 0};
+  int64_t* shape = memcpy(managed + 1, shown.extents, shape_bytes);
+  void* copy = memcpy(shape + shown.rank, data, bytes);
+  dl_tensor tensor = {copy, DL_CPU, 0, shown.rank, dlpack_code(spec->dtype), 8 * spec->element_bytes, 1, shape, NULL, 0};
   *managed = (dl_managed_tensor){tensor, NULL, delete_managed};
   *out = managed;
   return 0;
@@ -269,7 +294,7 @@ int GetDLROutputManagedTensorPtr(DLRModelHandle* handle, int index, const void**
 /* The rest */
 
 int GetDLRNumWeights(DLRModelHandle* handle, int* count) {
-  SESSION;
+  ENTRY(active);
   GIVE(count, 0);
 }
 
@@ -279,39 +304,53 @@ int GetDLRWeightName(DLRModelHandle* handle, int index, const char** name) {
 }
 
 int SetDLRNumThreads(DLRModelHandle* handle, int threads) {
-  SESSION;
+  ENTRY(active);
   if (threads < 0 || threads > NEO_MAX_THREADS)
     return neo_fail(NEO_BAD_CALL, "The thread count must be from 0 to %d, not %d.", NEO_MAX_THREADS, threads);
-  neo_session_set_threads(session, threads, session->pinned);
+  neo_set_threads(self, threads, self->pinned);
   return 0;
 }
 
 int UseDLRCPUAffinity(DLRModelHandle* handle, int use) {
-  SESSION;
-  neo_session_set_threads(session, session->threads, use);
+  ENTRY(active);
+  neo_set_threads(self, self->threads, use);
   return 0;
 }
 
 int GetDLRHasMetadata(DLRModelHandle* handle, bool* has_metadata) {
-  SESSION;
+  ENTRY(active);
   GIVE(has_metadata, true);
 }
 
 /* DLR's Python client reads output shapes after each run only for this backend. */
 int GetDLRBackend(DLRModelHandle* handle, const char** name) {
-  SESSION;
+  ENTRY(active);
   GIVE(name, "relayvm");
 }
 
 int GetDLRVersion(const char** version) { GIVE(version, "1.10.1"); }
 
 int NeoGetNumThreads(DLRModelHandle* handle, int* threads) {
-  SESSION;
-  GIVE(threads, session->threads);
+  ENTRY(active);
+  GIVE(threads, self->threads);
+}
+
+int NeoSelectEntry(DLRModelHandle* handle, const char* name) {
+  ENTRY(selected);
+  NEED(name);
+  if (!(session = neo_find_entry(self, name))) return neo_fail(NEO_BAD_CALL, "The artifact has no entry '%s'.", name);
+  self->selected = self->active = session;
+  return 0;
+}
+
+int NeoUseExactShapes(DLRModelHandle* handle) {
+  ENTRY(selected);
+  self->exact_shapes = true;
+  return 0;
 }
 
 int NeoStartProfile(DLRModelHandle* handle) {
-  SESSION;
+  ENTRY(active);
   free(session->profile);
   session->profile = calloc(2 * model->call_count + 1, sizeof(double));
   session->run.operations = session->profile ? session->profile + model->call_count : NULL;
@@ -319,7 +358,7 @@ int NeoStartProfile(DLRModelHandle* handle) {
 }
 
 int NeoGetProfile(DLRModelHandle* handle, int call, const char** layers, double* operations, double* seconds) {
-  SESSION;
+  ENTRY(active);
   NEED(layers);
   NEED(operations);
   if (!session->profile || call < 0 || call >= model->call_count) return neo_fail(NEO_BAD_CALL, "There is no profile of call %d.", call);

@@ -56,8 +56,18 @@ typedef struct neo_run {
   int32_t (*refuse)(struct neo_run*, const char* message, int64_t left, int64_t right); /* shown if they differ */
 } neo_run;
 
-typedef struct {
+enum neo_trait {
+  NEO_TABLE = 1,     /* its one input is a table, which may be given in float64 */
+  NEO_DLR_FOREST = 2 /* DLR pads such a model's rows, and gives it an output of rank 2 */
+};
+
+/* An entry: one of the programs that share an artifact's weights. The exported one is DLR's. */
+typedef struct neo_model {
   uint32_t abi_version; /* stays first in every version */
+  const char* name;
+  const struct neo_model* next;
+  int32_t traits;
+  int32_t optional_columns; /* at the end of a table; they are NaN if they are not given */
   uint8_t digest[NEO_DIGEST_BYTES];
   int32_t device;
   int32_t devices_accepted; /* a mask: a GPU's target that was built for its CPU answers to every device */

@@ -27,9 +27,9 @@ static int32_t reserve(neo_run* run, int32_t region, int64_t bytes, int32_t keep
   neo_session* session = (neo_session*)run;
   int64_t total = bytes;
   for (int i = 0; i < session->model->region_count; i++) total += i == region ? 0 : session->regions[i].capacity;
-  if (total > session->memory_limit)
+  if (total > session->handle->memory_limit)
     return neo_fail(NEO_NO_RESOURCES, "These input shapes need %lld MiB of working memory, over the limit of %lld MiB (NEO_MEMORY_LIMIT_MB).",
-                    (long long)(total >> 20), (long long)(session->memory_limit >> 20));
+                    (long long)(total >> 20), (long long)(session->handle->memory_limit >> 20));
   int space = NEO_REGION_SPACE(session->model, region);
   if (session->gpu) return neo_gpu_reserve(session->gpu, space, bytes);
   if ((keep_content ? neo_block_grow : neo_block_reserve)(&session->regions[region], bytes)) return -1;
@@ -62,14 +62,15 @@ static int32_t launch_on_gpu(neo_run* run, int32_t call, int32_t kernel, const n
 static int32_t launch(neo_run* run, int32_t call, neo_kernel kernel, void* const* tensors, int64_t work, int32_t coarse) {
   neo_session* session = (neo_session*)run;
   double start = session->profile ? os_seconds() : 0;
-  int64_t tasks = session->threads > 1 ? work / MIN_TASK_WORK : 1;
-  int64_t most = session->threads * (coarse ? 1 : TASKS_PER_THREAD);
+  neo_handle* handle = session->handle;
+  int64_t tasks = handle->threads > 1 ? work / MIN_TASK_WORK : 1;
+  int64_t most = handle->threads * (coarse ? 1 : TASKS_PER_THREAD);
   if (tasks > most) tasks = most;
-  if (tasks > session->threads) tasks -= tasks % session->threads;
-  if (tasks > 1 && !session->pool) session->pool = neo_pool_new(session->threads, session->pinned);
+  if (tasks > handle->threads) tasks -= tasks % handle->threads;
+  if (tasks > 1 && !handle->pool) handle->pool = neo_pool_new(handle->threads, handle->pinned);
 
-  int32_t fault = tasks > 1 && session->pool ? neo_pool_run(session->pool, kernel, tensors, run->sizes, tasks)
-                                             : kernel(tensors, run->sizes, 0, 1);
+  int32_t fault = tasks > 1 && handle->pool ? neo_pool_run(handle->pool, kernel, tensors, run->sizes, tasks)
+                                            : kernel(tensors, run->sizes, 0, 1);
   if (session->profile) session->profile[call] += os_seconds() - start;
   return report(session, call, fault);
 }
@@ -122,28 +123,37 @@ static int open_device(neo_session* session, int device, int index) {
   if (device & (device - 1) || !(device & model->devices_accepted))
     return neo_fail(NEO_BAD_CALL, "This model was compiled for %s (device type %d), but device type %d was asked for.",
                     names[model->device], model->device, device);
-  session->run.spaces[NEO_WEIGHT_SPACE] = (char*)session->files.weights;
+  session->run.spaces[NEO_WEIGHT_SPACE] = (char*)session->handle->files.weights;
   if (model->device == NEO_DEVICE_CPU) return 0;
-  session->gpu = neo_gpu_open(model, index, session->files.weights, session->files.weight_bytes);
+  session->gpu = neo_gpu_open(model, index, session->handle->files.weights, session->handle->files.weight_bytes);
   return session->gpu ? 0 : -1;
 }
 
-neo_session* neo_session_open(const char* library_path, const char* params_path, int device, int index) {
-  neo_session* session = calloc(1, sizeof *session);
-  if (!session) return neo_out_of_memory(), NULL;
-  if (neo_open_files(&session->files, library_path, params_path) == 0) {
-    session->model = session->files.model;
-    session->memory_limit = from_environment("NEO_MEMORY_LIMIT_MB", 1 << 30, DEFAULT_MEMORY_LIMIT_MB) << 20;
-    neo_session_set_threads(session, 0, false);
-    if (!allocate_state(session) && !open_device(session, device, index) && !session->model->prepare(&session->run))
-      return session;
+static int open_entries(neo_handle* handle, int device, int index) {
+  neo_session** link = &handle->first;
+  for (const neo_model* model = handle->files.model; model; model = model->next) {
+    neo_session* session = *link = calloc(1, sizeof *session);
+    if (!session) return neo_out_of_memory();
+    session->handle = handle;
+    session->model = model;
+    if (allocate_state(session) || open_device(session, device, index) || model->prepare(&session->run)) return -1;
+    link = &session->next;
   }
-  neo_session_close(session);
+  handle->selected = handle->active = handle->first;
+  return 0;
+}
+
+neo_handle* neo_open(const char* library_path, const char* params_path, int device, int index) {
+  neo_handle* handle = calloc(1, sizeof *handle);
+  if (!handle) return neo_out_of_memory(), NULL;
+  handle->memory_limit = from_environment("NEO_MEMORY_LIMIT_MB", 1 << 30, DEFAULT_MEMORY_LIMIT_MB) << 20;
+  neo_set_threads(handle, 0, false);
+  if (!neo_open_files(&handle->files, library_path, params_path) && !open_entries(handle, device, index)) return handle;
+  neo_close(handle);
   return NULL;
 }
 
-void neo_session_close(neo_session* session) {
-  neo_pool_delete(session->pool);
+static void close_entry(neo_session* session) {
   neo_gpu_close(session->gpu);
   for (int i = 0; session->outputs && i < session->model->output_count; i++) neo_block_free(&session->outputs[i].copy);
   for (int i = 0; session->inputs && i < session->model->input_count; i++) {
@@ -155,16 +165,31 @@ void neo_session_close(neo_session* session) {
   void* parts[] = {session->inputs, session->outputs, session->regions, session->profile, run->spaces,
                    run->sizes,      run->slots,       run->outputs,     run->output_shapes};
   for (size_t i = 0; i < sizeof parts / sizeof *parts; i++) free(parts[i]);
-  neo_close_files(&session->files);
   free(session);
 }
 
-void neo_session_set_threads(neo_session* session, int threads, bool pinned) {
+void neo_close(neo_handle* handle) {
+  neo_pool_delete(handle->pool);
+  for (neo_session *session = handle->first, *next; session; session = next) {
+    next = session->next;
+    close_entry(session);
+  }
+  neo_close_files(&handle->files);
+  free(handle);
+}
+
+void neo_set_threads(neo_handle* handle, int threads, bool pinned) {
   if (!threads) threads = from_environment("TVM_NUM_THREADS", NEO_MAX_THREADS, os_usable_cpus());
-  neo_pool_delete(session->pool);
-  session->pool = NULL;
-  session->threads = threads < NEO_MAX_THREADS ? threads : NEO_MAX_THREADS;
-  session->pinned = pinned;
+  neo_pool_delete(handle->pool);
+  handle->pool = NULL;
+  handle->threads = threads < NEO_MAX_THREADS ? threads : NEO_MAX_THREADS;
+  handle->pinned = pinned;
+}
+
+neo_session* neo_find_entry(const neo_handle* handle, const char* name) {
+  neo_session* session = handle->first;
+  while (session && strcmp(session->model->name, name)) session = session->next;
+  return session;
 }
 
 /* Inputs and outputs */
@@ -200,31 +225,80 @@ static const char* show_shape(char* text, const int64_t* shape, int rank, const 
   return text;
 }
 
-int neo_session_set_input(neo_session* session, int index, const int64_t* shape, int rank, const void* data, bool borrow) {
-  const neo_tensor* spec = &session->model->inputs[index];
-  neo_input* input = &session->inputs[index];
-  input->bytes = -1; /* after a failure, a run must not quietly use the old value */
-  input->borrowed = NULL;
-  if (spec->rank == 0 && rank == 1 && shape[0] == 1) rank = 0;
-
+static bool fits_exactly(const neo_model* model, const neo_tensor* spec, const int64_t* shape, int rank) {
   bool fits = rank == spec->rank;
   for (int axis = 0; fits && axis < rank; axis++)
-    fits = spec->shape[axis] < 0 ? shape[axis] >= session->model->size_minimums[-1 - spec->shape[axis]] : shape[axis] == spec->shape[axis];
-  char given[SHAPE_TEXT], wanted[SHAPE_TEXT];
-  if (!fits)
-    return neo_fail(NEO_BAD_INPUT, "Input '%s' has shape %s, but the model takes %s.", spec->name, show_shape(given, shape, rank, NULL),
-                    show_shape(wanted, spec->shape, spec->rank, session->model->size_names));
-  int64_t count = neo_element_count(shape, rank);
-  if (count > session->memory_limit / spec->element_bytes)
-    return neo_fail(NEO_NO_RESOURCES, "Input '%s' has shape %s, over the limit of %lld MiB (NEO_MEMORY_LIMIT_MB).", spec->name,
-                    show_shape(given, shape, rank, NULL), (long long)(session->memory_limit >> 20));
-  if (count && !data) return neo_fail(NEO_BAD_CALL, "The data for input '%s' is a null pointer.", spec->name);
+    fits = spec->shape[axis] < 0 ? shape[axis] >= model->size_minimums[-1 - spec->shape[axis]] : shape[axis] == spec->shape[axis];
+  return fits;
+}
+
+/* The shape that the input takes for this one, or null. `padded` has room for a table's. */
+static const int64_t* fitted_shape(const neo_session* session, const neo_tensor* spec, neo_given given, int64_t* padded) {
+  const neo_model* model = session->model;
+  bool as_dlr = !session->handle->exact_shapes;
+  if (fits_exactly(model, spec, given.shape, given.rank)) return given.shape ? given.shape : spec->shape;
+  if (model->traits & NEO_TABLE) {
+    int64_t fewest = as_dlr && model->traits & NEO_DLR_FOREST ? 1 : spec->shape[1] - model->optional_columns;
+    if (given.rank != 2 || given.shape[1] < fewest || given.shape[1] > spec->shape[1]) return NULL;
+    padded[0] = given.shape[0];
+    padded[1] = spec->shape[1];
+    return fits_exactly(model, spec, padded, 2) ? padded : NULL;
+  }
+  int64_t count = neo_element_count(spec->shape, spec->rank);
+  bool same_size = count >= 0 && given.rank >= 0 && count == neo_element_count(given.shape, given.rank);
+  return same_size && (as_dlr || (spec->rank == 0 && given.rank == 1)) ? spec->shape : NULL;
+}
+
+static void copy_input(neo_input* input, const neo_tensor* spec, const void* data) {
+  if (!input->given_width) {
+    if (input->bytes) memcpy(input->memory.data, data, input->bytes);
+    return;
+  }
+  int64_t width = input->shape[1];
+  for (int64_t row = 0; row < input->shape[0]; row++) {
+    for (int64_t column = 0; column < width; column++) {
+      int64_t from = row * input->given_width + column, to = row * width + column;
+      double value = __builtin_nan("");
+      if (column < input->given_width) value = input->given_float64 ? ((const double*)data)[from] : ((const float*)data)[from];
+      if (spec->element_bytes == sizeof(double)) {
+        ((double*)input->memory.data)[to] = value;
+      } else {
+        ((float*)input->memory.data)[to] = value;
+      }
+    }
+  }
+}
+
+int neo_session_set_input(neo_session* session, int index, neo_given given) {
+  const neo_tensor* spec = &session->model->inputs[index];
+  neo_input* input = &session->inputs[index];
+  int64_t padded[2], limit = session->handle->memory_limit;
+  session->handle->active = session;
+  input->bytes = -1; /* after a failure, a run must not quietly use the old value */
+  input->borrowed = NULL;
+
+  const int64_t* shape = fitted_shape(session, spec, given, padded);
+  char shown[SHAPE_TEXT], wanted[SHAPE_TEXT];
+  if (!shape) {
+    const neo_model* declared = session->handle->selected->model;
+    return neo_fail(NEO_BAD_INPUT, "Input '%s' has shape %s, but the model takes %s.", spec->name,
+                    show_shape(shown, given.shape, given.rank, NULL),
+                    show_shape(wanted, declared->inputs[index].shape, spec->rank, declared->size_names));
+  }
+  int64_t count = neo_element_count(shape, spec->rank);
+  if (count > limit / spec->element_bytes)
+    return neo_fail(NEO_NO_RESOURCES, "Input '%s' has shape %s, over the limit of %lld MiB (NEO_MEMORY_LIMIT_MB).",
+                    spec->name, show_shape(shown, shape, spec->rank, NULL), (long long)(limit >> 20));
+  if (count && !given.data) return neo_fail(NEO_BAD_CALL, "The data for input '%s' is a null pointer.", spec->name);
   if (neo_block_reserve(&input->memory, count * spec->element_bytes)) return -1;
 
-  for (int axis = 0; axis < rank; axis++) input->shape[axis] = shape[axis];
+  for (int axis = 0; axis < spec->rank; axis++) input->shape[axis] = shape[axis];
+  bool is_wide = spec->element_bytes == sizeof(double);
+  input->given_width = shape == padded || (given.float64 && !is_wide) ? given.shape[1] : 0;
+  input->given_float64 = given.float64 || is_wide;
   input->bytes = count * spec->element_bytes;
-  input->borrowed = borrow ? data : NULL;
-  if (!borrow && count) memcpy(input->memory.data, data, input->bytes);
+  input->borrowed = given.borrow ? given.data : NULL;
+  if (!given.borrow) copy_input(input, spec, given.data);
   session->run.spaces[NEO_INPUT_SPACE(index)] = input->memory.data;
   return 0;
 }
@@ -235,9 +309,9 @@ static int bind_inputs(neo_session* session) {
   for (int i = 0; i < model->size_count; i++) sizes[i] = UNSET;
   for (int i = 0; i < model->input_count; i++) {
     const neo_tensor* spec = &model->inputs[i];
-    const neo_input* input = &session->inputs[i];
+    neo_input* input = &session->inputs[i];
     if (input->bytes < 0) return neo_fail(NEO_BAD_CALL, "Input '%s' has not been set.", spec->name);
-    if (input->borrowed && input->bytes) memcpy(input->memory.data, input->borrowed, input->bytes);
+    if (input->borrowed) copy_input(input, spec, input->borrowed);
     for (int axis = 0; axis < spec->rank; axis++) {
       int64_t free = -1 - spec->shape[axis];
       if (free < 0) continue;
@@ -259,7 +333,7 @@ static const int64_t* output_shape(const neo_session* session, int index) {
 
 static int run_on_cpu(neo_session* session) {
   neo_run* run = &session->run;
-  if (neo_check_weights_unchanged(&session->files) || session->model->run(run)) return -1;
+  if (neo_check_weights_unchanged(&session->handle->files) || session->model->run(run)) return -1;
   for (int i = 0; i < session->model->output_count; i++)
     session->outputs[i].data = run->spaces[run->outputs[i].space] + run->outputs[i].offset;
   return 0;
@@ -284,13 +358,13 @@ static int run_on_gpu(neo_session* session) {
 }
 
 int neo_session_run(neo_session* session) {
-  if (atomic_flag_test_and_set(&session->running))
+  neo_handle* handle = session->handle;
+  if (atomic_flag_test_and_set(&handle->running))
     return neo_fail(NEO_BAD_CALL, "This handle is already running. Give each thread a handle of its own.");
-  if (session->pool && neo_pool_is_orphaned(session->pool))
-    neo_session_set_threads(session, session->threads, session->pinned);
+  if (handle->pool && neo_pool_is_orphaned(handle->pool)) neo_set_threads(handle, handle->threads, handle->pinned);
   session->has_outputs = !bind_inputs(session) && !(session->gpu ? run_on_gpu : run_on_cpu)(session);
   int status = session->has_outputs ? 0 : -1;
-  atomic_flag_clear(&session->running);
+  atomic_flag_clear(&handle->running);
   return status;
 }
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from compiler.artifact.row_axis import dimensions
 from compiler.artifact.signature import show_shape
-from compiler.runtime.neo_runtime import ModelError, as_type
+from compiler.runtime.failures import ModelError
+from compiler.runtime.tables import as_type
 from compiler.serving.failures import bad_input
 from compiler.serving.loading import Loaded
 from compiler.serving.merging import Arrays
@@ -56,8 +57,10 @@ def from_numbers(spec: Spec, numbers: Any) -> np.ndarray:
 
 def fit_all(model: Loaded, values: Sequence[np.ndarray]) -> Arrays:
     any_rows = model.axis is not None
+    is_wide = model.tables.has_wide_entry and model.tables.is_wide({model.inputs[0]["name"]: np.atleast_2d(values[0])})
+    specs = [spec | {"dtype": "float64"} for spec in model.inputs] if is_wide else model.inputs
     try:
-        return [_fit(spec, array, any_rows) for spec, array in zip(model.inputs, values, strict=True)]
+        return [_fit(spec, array, any_rows) for spec, array in zip(specs, values, strict=True)]
     except ModelError as error:
         raise bad_input(str(error)) from None
 

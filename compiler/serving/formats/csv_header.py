@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 
 from compiler.errors import InputError
+from compiler.runtime.names import fold, show_names
 from compiler.serving.failures import bad_input
 from compiler.serving.formats.arrays import Spec
 from compiler.serving.formats.csv_lines import Table
 from compiler.tables.cells import is_value
 from compiler.tables.layout import Layout, find_layout
-from compiler.tables.names import Names, fold, show_names
+from compiler.tables.names import Names
 from compiler.tables.records import BLANKS, records
 
 _USUAL_SEPARATORS = ",;\t|"
@@ -37,8 +38,11 @@ def find_table(text: str, spec: Spec) -> Table:
         return table
     head = text[: text.find("\n", end + _SAMPLED_CHARACTERS) + 1 or len(text)]
     layout = find_layout(head, {fold(name) for name in (*features, spec["name"])})
-    if layout.has_header and not all(map(is_value, layout.names)):
-        return _below_header(layout, _wanted(layout, spec))
+    names = Names("", layout.names)
+    takes_text = "categories" in spec or "unused_columns" in spec
+    may_be_row = all(map(is_value, layout.names)) or (takes_text and not any(name in names for name in features))
+    if layout.has_header and not may_be_row:
+        return _below_header(layout, _wanted(layout, spec), spec.get("unused_columns", ()))
     if layout.has_header:
         layout = Layout(layout.separator, [], False, 0)
     rows = records(head.split("\n", layout.lines_before_data)[-1], layout.separator, layout.separator != " ")
@@ -92,14 +96,17 @@ def _wanted(layout: Layout, spec: Spec) -> Sequence[str]:
     )
 
 
-def _below_header(layout: Layout, wanted: Sequence[str]) -> Table:
+def _below_header(layout: Layout, wanted: Sequence[str], unused: Collection[int] = ()) -> Table:
+    """A feature that the model never reads may be absent. Its column is then -1."""
+    names = Names(f"The header on line {layout.lines_before_data}", layout.names)
+    needed = [name for position, name in enumerate(wanted) if name in names or position not in unused]
     try:
-        found = Names(f"The header on line {layout.lines_before_data}", layout.names).find(wanted, "for the model")
+        found = dict(zip(needed, names.find(needed, "for the model"), strict=True))
     except InputError as error:
         raise bad_input(error.message) from None
     places = {name: place for place, name in enumerate(layout.names)}
     table = Table(layout.separator, len(layout.names), "the header has", layout.lines_before_data)
-    table.features = [places[name] for name in found]
+    table.features = [places[found[name]] if name in found else -1 for name in wanted]
     # In a column that is no feature, such as an id, a real row would have something.
     table.empty_rows = "skip" if len(found) < table.width else "refuse"
     return table

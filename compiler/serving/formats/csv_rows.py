@@ -21,7 +21,7 @@ def read(text: str, specs: Sequence[Spec]) -> np.ndarray:
     row_shape = spec["shape"][1:]
     if len(row_shape) > 1 and -1 in row_shape:
         raise bad_input(f"CSV cannot give the free dimensions of input {spec['name']!r}. Send JSON or npy.")
-    text = _with_line_feeds(text)
+    text = with_line_feeds(text)
     table = find_table(text, spec)
     parts = read_blocks(blocks(text, table), table.separator, spec)
     if not parts:
@@ -33,13 +33,18 @@ def read(text: str, specs: Sequence[Spec]) -> np.ndarray:
     return rows.reshape(len(rows), *row_shape) if row_shape else rows.ravel()
 
 
-def _with_line_feeds(text: str) -> str:
+def with_line_feeds(text: str) -> str:
     if "\0" in text:
         advice = "If it is UTF-16, add charset=utf-16 to Content-Type."
         raise bad_input(f"The body has NUL bytes, so it is not CSV. {advice}")
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     return text if text.endswith("\n") else text + "\n"
+
+
+def quoted(text: str) -> str:
+    is_plain = text and text == text.strip() and not any(mark in text for mark in ',"\r\n')
+    return text if is_plain else '"' + text.replace('"', '""') + '"'
 
 
 def write(outputs: Arrays, line_per_row: bool) -> bytes:

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from compiler.runtime.failures import ModelError
+from compiler.runtime.tables import TableRows, TableSchema
 from compiler.serving.failures import Refusal, bad_input
 from compiler.serving.formats.arrays import Spec, by_name, from_numbers, names_of, only_input
 from compiler.serving.formats.number_text import write_rows
@@ -28,7 +30,7 @@ def parse(text: str | bytes, read_constant: Callable[[str], Any] = float) -> Any
         raise bad_input(f"The body is not valid JSON: {why!s:.200}.") from None
 
 
-def read(text: str, specs: Sequence[Spec]) -> tuple[str, Arrays]:
+def read(text: str, specs: Sequence[Spec], tables: TableSchema) -> tuple[str, Arrays]:
     """The request's form, and an array for each input."""
     form = BARE
     content = parse(text, str)  # Infinity stays text, so an infinite float is a number that overflowed
@@ -36,6 +38,9 @@ def read(text: str, specs: Sequence[Spec]) -> tuple[str, Arrays]:
         wrapped = set(content) != set(names_of(specs))
         form = next((key for key in (INSTANCES, INPUTS) if wrapped and key in content), NAMED)
         content = content if form == NAMED else content[form]
+    rows = _as_table(content, specs, tables)
+    if rows is not None:
+        return form, rows.arrays()
     if isinstance(content, dict):
         values = _record(content, specs)
     elif isinstance(content, list) and content and all(isinstance(row, dict) for row in content):
@@ -46,20 +51,42 @@ def read(text: str, specs: Sequence[Spec]) -> tuple[str, Arrays]:
     return form, [_array(spec, value) for spec, value in zip(specs, values, strict=True)]
 
 
+def _refuse_overflow(value: Any) -> None:
+    if isinstance(value, list | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            if not isinstance(item, str | int) and (not isinstance(item, float) or math.isinf(item)):
+                _refuse_overflow(item)
+    elif isinstance(value, float):
+        raise bad_input("The request has a number that is too large for float64.")
+
+
+def _as_table(content: Any, specs: Sequence[Spec], tables: TableSchema) -> TableRows | None:
+    """None unless it names the model's features, or may hold categories by value."""
+    records = (
+        content if isinstance(content, list) and content and all(isinstance(row, dict) for row in content) else None
+    )
+    first = records[0] if records else content
+    is_wrapped = isinstance(first, dict) and len(specs) == 1 and list(first) in (["features"], names_of(specs))
+    if is_wrapped and not (tables.is_named and tables.features[0].name in first):
+        if not tables.has_categories or any(len(record) != 1 for record in records or ()):
+            return None
+        content = [next(iter(record.values())) for record in records] if records else next(iter(content.values()))
+    elif not (tables.is_named if isinstance(first, dict) else tables.has_categories):
+        return None
+    if isinstance(content, list) and not any(isinstance(row, list | dict) for row in content):
+        content = [content]  # one row may come without its first axis
+    try:
+        _refuse_overflow(content)
+        return tables.read(content)
+    except ModelError as error:
+        raise bad_input(str(error)) from None
+    except (ValueError, RecursionError):
+        raise _uneven(specs[0]) from None
+
+
 def _record(record: dict[str, Any], specs: Sequence[Spec]) -> list[Any]:
-    """Its keys are the names of the inputs, or of the one input's features, or SageMaker's `features`."""
-    if len(specs) == 1 and list(record) != names_of(specs):
-        if list(record) == ["features"]:
-            return [record["features"]]
-        if features := specs[0].get("feature_names"):
-            if record.keys().isdisjoint(features):
-                takes = f"the input {specs[0]['name']!r} or the features {features!s:.300}"
-                raise bad_input(f"The model takes {takes}, but the request has {list(record)!s:.300}.")
-            for name in features:
-                if name not in record or isinstance(record[name], list):
-                    raise bad_input(f"A record must have one number, or null, for the feature {name!r}.")
-            return [[record[name] for name in features]]
-    return by_name(record, specs)
+    """Its keys are the names of the inputs, or SageMaker's `features`."""
+    return [record["features"]] if len(specs) == 1 and list(record) == ["features"] else by_name(record, specs)
 
 
 def _array(spec: Spec, value: Any) -> np.ndarray:

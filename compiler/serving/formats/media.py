@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from email.message import Message
 from functools import lru_cache
 
+import numpy as np
+
 from compiler.serving.failures import Refusal, bad_input
-from compiler.serving.formats import csv_plain, csv_rows, json_values, libsvm_rows, numpy_files
+from compiler.serving.formats import csv_plain, csv_rows, csv_table, json_values, libsvm_rows, numpy_files
 from compiler.serving.formats.arrays import fit_all
 from compiler.serving.loading import Loaded
 from compiler.serving.merging import Arrays
@@ -60,6 +63,12 @@ def negotiate(content_type: str, accept: str) -> tuple[str, str | None, str]:
     return kind, charset, _choose_reply(accept, CSV if kind in _LIBSVM else kind)
 
 
+def _with_labels(model: Loaded, outputs: Arrays, spell: Callable[[str], str]) -> Arrays:
+    """Text labels, ready to write, in place of their positions."""
+    pairs = zip(outputs, model.tables.labels, strict=True)
+    return [np.array(list(map(spell, names)), object)[y] if names else y for y, names in pairs]
+
+
 @dataclass(slots=True)
 class Exchange:
     """One request's body on its way to arrays, and its outputs on their way back."""
@@ -72,16 +81,16 @@ class Exchange:
     line_per_row: bool
     form: str = json_values.BARE
     on_answer: Callable[[Loaded, Arrays], None] | None = None  # gets the inputs of a request that succeeded
+    classes: bytes = b""  # for a header of the reply
     _inputs: Arrays | None = None
 
     def read(self, model: Loaded) -> Arrays:
         if not self.body:
             raise bad_input("The request has no body.")
         if self.kind == JSON:
-            self.form, values = json_values.read(self._text(), model.inputs)
+            self.form, values = json_values.read(self._text(), model.inputs, model.tables)
         elif self.kind == CSV:
-            rows = csv_plain.read(self.body, self.charset, model.inputs)
-            values = [csv_rows.read(self._text(), model.inputs) if rows is None else rows]
+            values = self._read_csv(model)
         elif self.kind in _LIBSVM:
             values = [libsvm_rows.read(self._text(), model.inputs, model.framework, GROWTH * self.max_body)]
         else:
@@ -90,16 +99,26 @@ class Exchange:
         self._inputs = arrays if self.on_answer else None
         return arrays
 
+    def _read_csv(self, model: Loaded) -> Arrays:
+        is_plain = len(model.inputs) == 1 and not model.tables.has_categories
+        rows = csv_plain.read(self.body, self.charset, model.inputs) if is_plain else None
+        if rows is not None:
+            return [rows]
+        if csv_table.suits(model.tables):
+            return csv_table.read(self._text(), model.tables)
+        return [csv_rows.read(self._text(), model.inputs)]
+
     def write(self, model: Loaded, outputs: Arrays) -> bytes:
         names = [spec["name"] for spec in model.outputs]
         if self.reply_kind == JSON:
-            reply = json_values.write(self.form, names, outputs)
+            reply = json_values.write(self.form, names, _with_labels(model, outputs, json.dumps))
         elif self.reply_kind == CSV:
-            reply = csv_rows.write(outputs, self.line_per_row)
+            reply = csv_rows.write(_with_labels(model, outputs, csv_rows.quoted), self.line_per_row)
         elif self.reply_kind == NPY and len(outputs) == 1:
             reply = numpy_files.write_one(outputs[0])
         else:
             self.reply_kind, reply = NPZ, numpy_files.write_several(names, outputs)
+        self.classes = model.classes_header
         if self.on_answer and self._inputs is not None:
             self.on_answer(model, self._inputs)
         return reply

@@ -25,6 +25,8 @@ def read_number(text: str, whole: bool) -> float | int:
 
 def _texts(values: np.ndarray, spellings: Mapping[str, str]) -> np.ndarray:
     """Each distinct number of a piece is written once. They are told apart by their bits, since -0.0 equals 0.0."""
+    if values.dtype == object:
+        return values.reshape(len(values), -1)
     flat = values.ravel()
     texts = np.empty(flat.size, object)
     for start in range(0, flat.size, PIECE):
@@ -37,11 +39,12 @@ def _texts(values: np.ndarray, spellings: Mapping[str, str]) -> np.ndarray:
 def write_rows(template: str, between: str, arrays: Sequence[np.ndarray], spellings: Mapping[str, str]) -> str:
     """Fills `template` once for each row, with one %s for each number in that row of all the arrays.
 
-    A number is written as Python does, unless `spellings` has a replacement for that text.
+    A number is written as Python does, unless `spellings` has a replacement for that text. An array of objects holds
+    text that is ready to write.
     """
     rows = len(arrays[0])
     width = sum(math.prod(array.shape[1:]) for array in arrays)
-    if 0 < rows * width <= _FEW:
+    if 0 < rows * width <= _FEW and not any(array.dtype == object for array in arrays):
         tables = [array.reshape(rows, -1).tolist() for array in arrays]
         written = [repr(number) for row in zip(*tables, strict=True) for part in row for number in part]
         return between.join([template] * rows) % tuple(map(spellings.get, written, written))

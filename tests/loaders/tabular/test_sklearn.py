@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 import skops.io
 import xgboost
-from sklearn import compose, ensemble, linear_model, neighbors, preprocessing
+from sklearn import compose, decomposition, ensemble, linear_model, neighbors, preprocessing
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.pipeline import make_pipeline
 
 import estimators
@@ -79,11 +80,11 @@ def test_a_booster_after_a_sparse_encoder(last, tmp_path):
     ("model", "message"),
     [
         (
-            make_pipeline(preprocessing.KBinsDiscretizer(), neighbors.KNeighborsRegressor()).fit(X, X[:, 0]),
-            r"KBinsDiscretizer \(step 'kbinsdiscretizer'\); KNeighborsRegressor",
+            make_pipeline(decomposition.FastICA(2), neighbors.RadiusNeighborsRegressor()).fit(X, X[:, 0]),
+            r"FastICA \(step 'fastica'\); RadiusNeighborsRegressor",
         ),
-        (preprocessing.OneHotEncoder().fit([["a"], ["b"]]), "categories are text"),
-        (preprocessing.OneHotEncoder().fit([[0.1], [2]]), "Ask for float64 input"),
+        (TfidfVectorizer().fit(["free text"]), "TfidfVectorizer. Free text cannot be compiled"),
+        (preprocessing.FunctionTransformer(np.round).fit(X), "numpy.round"),
         (ensemble.RandomForestClassifier(2).fit(X, X[:, 3:]), "several targets"),
         (make_pipeline(preprocessing.StandardScaler().fit(X), linear_model.Ridge()), "ridge.*not have been fitted"),
         ({"model": linear_model.Ridge()}, "holds a dict, not an estimator"),
@@ -92,3 +93,11 @@ def test_a_booster_after_a_sparse_encoder(last, tmp_path):
 def test_refusals_name_the_cause(model, message, tmp_path):
     with pytest.raises(InputError, match=message):
         compile_file(saved(tmp_path, model))
+
+
+@pytest.mark.parametrize("content", [b"CBM1" + bytes(40), b"\x80\x04\x8c\rcatboost.core\x8c\x08CatBoost\x93."])
+@pytest.mark.parametrize("name", ["model.cbm", "model.pkl"])
+def test_catboost_is_pointed_to_its_onnx_export(name, content, tmp_path):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(InputError, match=r"CatBoost model.*format='onnx'"):
+        compile_file(tmp_path / name)

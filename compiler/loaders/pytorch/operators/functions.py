@@ -103,6 +103,11 @@ def _lerp(o: Writer, start: Term, end: Term, weight: Term) -> Term:
     return o.Where(abs(weight) < 0.5, start + weight * gap, end - gap * (1 - weight))
 
 
+def _log_determinant(o: Writer, x: Term) -> Term:
+    """The determinant itself may overflow."""
+    return o.Log(o.Det(x.to(torch.float64))).to(x.dtype)
+
+
 def _logit(o: Writer, x: Term, margin: Any) -> Term:
     dtype = result_type(x, floating=True)
     x = x.to(working_type(dtype))
@@ -149,7 +154,7 @@ CONVERSIONS: dict[str, Conversion] = {
     "log2": on_floats(lambda o, x: (o.Log(x.to(torch.float64)) / math.log(2)).to(x.dtype)),  # whole at powers of 2
     "logaddexp": on_floats(_log_add_exp),
     "logaddexp2": on_floats(lambda o, x, y: _log_add_exp(o, x, y, math.log(2))),
-    "logdet": lambda o, x: o.Log(o.Det(x.to(torch.float64))).to(x.dtype),  # the determinant itself may overflow
+    "logdet": _log_determinant,
     "logit": _logit,
     "special_logit": _logit,
     "nan_to_num": _nan_to_number,

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from compiler.errors import InputError
@@ -49,7 +51,8 @@ def _against_rest(o: OnnxWriter, estimator: Stored, margins: Wire, each: Wire) -
     else:
         each = o.Where(o.Equal(o.ReduceSum(each, [1]), 0.0), 1.0, each)
         shares = o.Div(each, o.ReduceSum(each, [1]))
-    return classified(o, estimator["classes_"], _deciding(o, margins), predict_proba=shares)
+    prediction = classified(o, estimator["classes_"], _deciding(o, margins), predict_proba=shares)
+    return prediction.adding(decision_function=one_target_flat(o, margins))
 
 
 def _scheme(estimator: Stored) -> str:
@@ -66,7 +69,8 @@ def _scheme(estimator: Stored) -> str:
 def logistic(estimator: Stored, table: Table) -> Prediction:
     o, margins, scheme = table.writer, _margins(estimator, table), _scheme(estimator)
     if scheme == "multinomial":  # with two classes, a softmax over the margin and its negative
-        return by_margins(o, estimator["classes_"], o.Mul(margins, 2.0) if margins.shape[1] == 1 else margins)
+        prediction = by_margins(o, estimator["classes_"], o.Mul(margins, 2.0) if margins.shape[1] == 1 else margins)
+        return prediction.adding(decision_function=one_target_flat(o, margins))
     if scheme in ("ovr", "warn") and margins.shape[1] != 1:
         return _against_rest(o, estimator, margins, o.Sigmoid(margins))
     return by_margins(o, estimator["classes_"], margins)
@@ -99,7 +103,16 @@ def perceptrons(estimator: Stored, table: Table) -> Prediction:
         return regressed(o, getattr(o, _ACTIVATIONS[estimator["out_activation_"]])(y))
     if estimator["_label_binarizer"]["y_type_"].startswith("multilabel"):
         return Prediction({"predict": o.cast(o.Greater(y, 0.0), "int64"), "predict_proba": o.Sigmoid(y)})
-    return by_margins(o, estimator["classes_"], y)
+    return replace(by_margins(o, estimator["classes_"], y), hidden={})
+
+
+def partial_least_squares(estimator: Stored, table: Table) -> Prediction:
+    if version_of(estimator) < (1, 5):
+        raise InputError("it is supported from scikit-learn 1.5, which changed the meaning of its coefficients.")
+    o, table = table.writer, table.finite().cast("float64")
+    centred = table.holding(o.Sub(table.wire, estimator["_x_mean"].astype("f8")))
+    rotated = centred.times(estimator["x_rotations_"] / estimator["_x_std"][:, None], 0)
+    return regressed(o, centred.times(estimator["coef_"].T, estimator["intercept_"])).adding(transform=rotated)
 
 
 def k_means(estimator: Stored, table: Table) -> Prediction:
@@ -155,6 +168,7 @@ CONVERTERS = {
     **for_classes(generalised, {"linear_model._glm.glm": "PoissonRegressor GammaRegressor TweedieRegressor"}),
     **for_classes(logistic, {"linear_model._logistic": "LogisticRegression LogisticRegressionCV"}),
     **for_classes(perceptrons, {"neural_network._multilayer_perceptron": "MLPClassifier MLPRegressor"}),
+    **for_classes(partial_least_squares, {"cross_decomposition._pls": "PLSRegression PLSCanonical CCA"}),
     **for_classes(k_means, {"cluster._kmeans": "KMeans MiniBatchKMeans"}),
     **for_classes(
         projection,

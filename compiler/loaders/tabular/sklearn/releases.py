@@ -8,9 +8,10 @@ from compiler.artifact.signature import TensorSpec
 from compiler.errors import InputError
 from compiler.loaders.onnx_writer import OnnxWriter
 from compiler.loaders.pickles.stored import Stored
+from compiler.loaders.tabular.input_columns import InputColumns
 from compiler.loaders.tabular.sklearn import boosters
 from compiler.loaders.tabular.sklearn.prediction import version_of
-from compiler.loaders.tabular.sklearn.steps import convert, walk
+from compiler.loaders.tabular.sklearn.steps import convert_model, walk
 from compiler.loaders.tabular.table import Table
 from compiler.loaders.tabular.versions import parse_version, refuse_newer, show_version
 
@@ -29,13 +30,13 @@ def refuse_unknown_version(model: Stored) -> None:
             )
 
 
-def _graph(model: Stored, spec: TensorSpec) -> onnx.ModelProto:
+def _graph(model: Stored, spec: TensorSpec, inputs: InputColumns) -> onnx.ModelProto:
     writer = OnnxWriter([spec])
-    convert(model, Table.of_input(writer), model.name)
+    convert_model(model, Table.of_input(writer, inputs))
     return writer.finish([])
 
 
-def means_the_same_to(model: Stored, spec: TensorSpec, release: str) -> bool:
+def means_the_same_to(model: Stored, spec: TensorSpec, inputs: InputColumns, release: str) -> bool:
     """Whether that release, with the installed boosters, predicts as those that saved the model.
 
     The converters know each change of meaning. So it does if they make the same graph when told that it saved the file.
@@ -49,11 +50,11 @@ def means_the_same_to(model: Stored, spec: TensorSpec, release: str) -> bool:
         return True
     if installed > NEWEST:
         return False
-    as_saved = _graph(model, spec)
+    as_saved = _graph(model, spec, inputs)
     try:
         for step in others:
             step["_sklearn_version"] = release
-        return _graph(model, spec) == as_saved
+        return _graph(model, spec, inputs) == as_saved
     except InputError:  # it lacks an attribute that the release needs
         return False
     finally:

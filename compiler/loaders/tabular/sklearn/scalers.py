@@ -1,16 +1,12 @@
-"""Scalers and imputers. They round where scikit-learn does, since a tree may follow."""
+"""Scalers. They round where scikit-learn does, since a tree may follow."""
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
-from compiler.errors import InputError
-from compiler.loaders.onnx_writer import Wire
 from compiler.loaders.pickles.stored import Stored
 from compiler.loaders.tabular.sklearn.prediction import for_classes, version_of
-from compiler.loaders.tabular.table import Table, side_by_side
+from compiler.loaders.tabular.table import Table
 
 
 def _in_place(table: Table, operator: str, operand: np.ndarray | None) -> Table:
@@ -19,7 +15,10 @@ def _in_place(table: Table, operator: str, operand: np.ndarray | None) -> Table:
         return table
     table.require_columns(len(operand))
     o, wide = table.writer, np.result_type(table.dtype, operand.dtype)
-    wire = o.cast(getattr(o, operator)(table.cast(wide).wire, operand.astype(wide)), table.dtype)
+    x = table.cast(wide).wire
+    if operator in ("Add", "Sub") and not table.is_frame:
+        x = o.Max(x, float(np.finfo(wide).min))  # so that a product before it is rounded, and not fused with the sum
+    wire = o.cast(getattr(o, operator)(x, operand.astype(wide)), table.dtype)
     with np.errstate(divide="ignore"):
         back = {"Sub": (1, operand), "Add": (1, -operand), "Div": (operand, 0), "Mul": (1 / operand, 0)}[operator]
     return table.rescaled(wire, *back)
@@ -69,44 +68,6 @@ def binarizer(estimator: Stored, table: Table) -> Table:
     )
 
 
-def _missing(estimator: Stored, table: Table) -> Wire:
-    mark: Any = estimator["missing_values"]
-    if not isinstance(mark, int | float | np.number):
-        raise InputError(f"missing_values={mark!r:.40} is not supported; it must be a number.")
-    return table.writer.IsNaN(table.wire) if np.isnan(mark) else table.writer.Equal(table.wire, float(mark))
-
-
-def indicator(estimator: Stored, table: Table) -> Table:
-    o = table.writer
-    if estimator["error_on_new"] and estimator["features"] == "missing-only":
-        expected = np.isin(np.arange(table.columns), estimator["features_"])
-        table = table.holding(o.require(table.wire, o.Or(o.Not(_missing(estimator, table)), expected)))
-    return table.derived(o.cast(_missing(estimator, table.select(estimator["features_"])), table.dtype))
-
-
-def imputer(estimator: Stored, table: Table) -> Table:
-    try:
-        fill = estimator["statistics_"].astype(estimator.get("_fill_dtype", default=np.float64)).astype(np.float64)
-    except (ValueError, TypeError):
-        raise InputError("it fills in text, and only numbers are supported.") from None
-    table.require_columns(len(fill))
-    filled = table.holding(table.writer.Where(_missing(estimator, table), fill.astype(table.dtype), table.wire))
-    keeps_empty = estimator.get("keep_empty_features") or (
-        estimator["strategy"] == "constant" and version_of(estimator) < (1, 8)
-    )
-    filled = filled if keeps_empty else filled.select(~np.isnan(fill))
-    if not estimator.get("add_indicator") or not len(estimator["indicator_"]["features_"]):
-        return filled
-    return side_by_side([filled, indicator(estimator["indicator_"], table)], table.sparse)
-
-
-def function(estimator: Stored, table: Table) -> Table:
-    """ColumnTransformer uses one with no function for the columns that pass through."""
-    if (given := estimator["func"]) is not None:
-        raise InputError(f"the function {getattr(given, 'kind', given)} cannot be compiled.")
-    return table
-
-
 CONVERTERS = {
     **for_classes(standard, {"preprocessing._data": "StandardScaler"}),
     **for_classes(robust, {"preprocessing._data": "RobustScaler"}),
@@ -114,7 +75,17 @@ CONVERTERS = {
     **for_classes(max_abs, {"preprocessing._data": "MaxAbsScaler"}),
     **for_classes(normalizer, {"preprocessing._data": "Normalizer"}),
     **for_classes(binarizer, {"preprocessing._data": "Binarizer"}),
-    **for_classes(function, {"preprocessing._function_transformer": "FunctionTransformer"}),
-    **for_classes(imputer, {"impute._base": "SimpleImputer"}),
-    **for_classes(indicator, {"impute._base": "MissingIndicator"}),
 }
+
+
+def unscale(estimator: Stored, table: Table) -> Table | None:
+    """A scaler's `inverse_transform`, or None if it is no such scaler."""
+    steps = {
+        "StandardScaler": [("Mul", "scale_", "with_std"), ("Add", "mean_", "with_mean")],
+        "RobustScaler": [("Mul", "scale_", "with_scaling"), ("Add", "center_", "with_centering")],
+        "MinMaxScaler": [("Sub", "min_", ""), ("Div", "scale_", "")],
+        "MaxAbsScaler": [("Mul", "scale_", "")],
+    }.get(estimator.name)
+    for operator, name, switch in steps or ():
+        table = _in_place(table, operator, estimator[name] if not switch or estimator[switch] else None)
+    return table if steps else None

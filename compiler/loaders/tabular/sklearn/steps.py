@@ -3,20 +3,66 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from compiler.errors import InputError, UnsupportedOperatorError
-from compiler.loaders.pickles.allowed import qualified
+from compiler.loaders.pickles.allowed import PARTS, qualified
 from compiler.loaders.pickles.stored import Stored
-from compiler.loaders.tabular.sklearn import boosters, encoders, linear, scalers, svm, trees
-from compiler.loaders.tabular.sklearn.prediction import Prediction, dense
+from compiler.loaders.tabular.sklearn import (
+    bayes,
+    boosters,
+    calibration,
+    distributions,
+    dummies,
+    encoders,
+    ensembles,
+    expansions,
+    functions,
+    imputers,
+    linear,
+    multiclass,
+    neighbours,
+    scalers,
+    selectors,
+    svm,
+    targets,
+    trees,
+)
+from compiler.loaders.tabular.sklearn.prediction import Converter, MetaConverter, Prediction, dense, refuse_codes
 from compiler.loaders.tabular.table import Table, side_by_side
 
-_CONVERTERS = {
-    kind: f for group in (boosters, encoders, linear, scalers, svm, trees) for kind, f in group.CONVERTERS.items()
+_SIMPLE = (
+    bayes,
+    boosters,
+    distributions,
+    dummies,
+    encoders,
+    expansions,
+    functions,
+    imputers,
+    linear,
+    neighbours,
+    scalers,
+    svm,
+    trees,
+)
+_CONVERTERS: dict[str, Converter] = {kind: f for group in _SIMPLE for kind, f in group.CONVERTERS.items()}
+_META: dict[str, MetaConverter] = {
+    kind: f for group in (calibration, ensembles, multiclass, targets) for kind, f in group.CONVERTERS.items()
 }
+# Each of these predicts exactly as the one estimator inside it does.
+_WRAPPERS = qualified(
+    {
+        "sklearn.frozen._frozen": "FrozenEstimator",
+        "sklearn.linear_model._ransac": "RANSACRegressor",
+        "sklearn.semi_supervised._self_training": "SelfTrainingClassifier",
+    }
+)
+_TAKE_CODES = {*boosters.CONVERTERS, *dummies.CONVERTERS, *encoders.CONVERTERS, *imputers.CONVERTERS}
+_FREE_TEXT = ("CountVectorizer", "HashingVectorizer", "TfidfTransformer", "TfidfVectorizer")
 _PIPELINE, _UNION = "sklearn.pipeline.Pipeline", "sklearn.pipeline.FeatureUnion"
 _COLUMNS = "sklearn.compose._column_transformer.ColumnTransformer"
 _SEARCHES = qualified(
@@ -36,7 +82,9 @@ _BY_COLUMN = (
     "cluster_centers_",
     "components_",
 )
-ESTIMATORS = frozenset({*_CONVERTERS, *_SEARCHES, _PIPELINE, _UNION, _COLUMNS})
+ESTIMATORS = frozenset(
+    {*_CONVERTERS, *_META, *_WRAPPERS, *selectors.CONVERTERS, *_SEARCHES, _PIPELINE, _UNION, _COLUMNS}
+)
 
 
 def _parts(estimator: Stored) -> list[tuple[str, Any]]:
@@ -45,6 +93,15 @@ def _parts(estimator: Stored) -> list[tuple[str, Any]]:
         if (best := estimator.get("best_estimator_")) is None:
             raise InputError(f"The {estimator.name} has no best_estimator_. Fit it, with refit=True.")
         return [("best_estimator_", best)]
+    if estimator.kind in _WRAPPERS:
+        return [("estimator", estimator.get("estimator_", "base_estimator_", "estimator"))]
+    if estimator.kind in _META:
+        members = [
+            *estimator.get("estimators_", default=()),
+            *map(calibration.calibrated_estimator, estimator.get("calibrated_classifiers_", default=())),
+        ]
+        single = estimator.get("final_estimator_", "regressor_", *["estimator_", "estimator"] * (not members))
+        return [(estimator.name, part) for part in (*members, single)]
     if estimator.kind == _COLUMNS and estimator.get("transformers_") is None:
         raise InputError("The ColumnTransformer has not been fitted.")
     listed = {_PIPELINE: "steps", _UNION: "transformer_list", _COLUMNS: "transformers_"}.get(estimator.kind)
@@ -66,7 +123,11 @@ def refuse_unsupported(estimator: Stored) -> None:
         if step.kind not in ESTIMATORS
     ]
     if unknown:
-        raise UnsupportedOperatorError(f"The model uses estimators that are not supported: {'; '.join(unknown)}.")
+        listed = "; ".join(dict.fromkeys(unknown))
+        advice = " Free text cannot be compiled: turn it into numbers before the model." * any(
+            name in listed for name in _FREE_TEXT
+        )
+        raise UnsupportedOperatorError(f"The model uses estimators that are not supported: {listed}.{advice}")
 
 
 def _takes_input(estimator: Stored) -> Iterator[Stored]:
@@ -78,8 +139,15 @@ def _takes_input(estimator: Stored) -> Iterator[Stored]:
 
 
 def feature_names(estimator: Stored) -> list[str]:
-    found = (e.get("feature_names_in_", "_feature_names_in") for e in _takes_input(estimator))
-    return next((list(map(str, names)) for names in found if names is not None), [])
+    for step in _takes_input(estimator):
+        names = step.get("feature_names_in_", "_feature_names_in")
+        if names is None and step.kind in boosters.CONVERTERS and boosters.booster_of(step).categories:
+            names = boosters.booster_of(step).feature_names or None
+        if names is not None:
+            return list(map(str, names))
+        if step.kind not in (_PIPELINE, *_SEARCHES) and step.get("n_features_in_"):
+            break  # what lies inside it may see other columns
+    return []
 
 
 def _only_scales(step: Stored) -> bool:
@@ -100,12 +168,18 @@ def meaning_of_absent(estimator: Stored) -> str:
 
 def column_count(estimator: Stored) -> int | None:
     for step in _takes_input(estimator):
+        if step.name == "IsotonicRegression":
+            return 1
         if step.kind in boosters.CONVERTERS:
             return boosters.booster_of(step).columns
-        if count := step.get("n_features_in_", "n_features_", "_n_features"):
+        if step.get("support_") is not None and step.kind in selectors.CONVERTERS:
+            return len(step["support_"])
+        if count := step.get("n_features_in_", "n_features_", "_n_features", "n_input_features_"):
             return int(count)
         if arrays := [step[name] for name in _BY_COLUMN if step.get(name) is not None]:
             return int(dense(arrays[0]).shape[-1])
+        if step.kind in selectors.CONVERTERS and step.get("estimator_"):
+            return column_count(step["estimator_"])
         if layers := step.get("coefs_"):
             return len(layers[0])
         if categories := step.get("categories_"):
@@ -130,9 +204,32 @@ def _transformed(step: Any, table: Table, name: str) -> Table:
     result = convert(step, table, name) if isinstance(step, Stored) else table
     if isinstance(result, Table):
         return result
-    if "transform" not in result.outputs:
+    if not result.has("transform"):
         raise InputError(f"Step {name!r}, a {step.name}, is used as a transformer, which is not supported.")
-    return table.derived(result.outputs["transform"])
+    return table.derived(result.of("transform"))
+
+
+def _computes_on_numbers(step: Any) -> bool:
+    """Whether its result depends on the type of its input. After an encoder, nothing does."""
+    for _, part in walk(step) if isinstance(step, Stored) else ():
+        if part.kind in encoders.CONVERTERS:
+            return False
+        if part.kind in _CONVERTERS and part.kind not in imputers.CONVERTERS and part.get("func", default=True):
+            return True
+    return False
+
+
+def _branch(step: Any, table: Table, name: str) -> Table:
+    """A ColumnTransformer keeps each column's own type, so a branch may compute in float32 beside others in float64."""
+    part = _transformed(step, table, name)
+    flag = table.float32_flag() if _computes_on_numbers(step) else None
+    if flag is None:
+        return part
+    o = table.writer
+    checked, o.checks_values = o.checks_values, False  # the other form checks the same values
+    narrow = _transformed(step, table.cast("float32"), name)
+    o.checks_values = checked
+    return part.holding(o.Where(flag, narrow.cast(part.dtype).wire, part.wire))
 
 
 def _joined(estimator: Stored, table: Table) -> Table:
@@ -140,7 +237,8 @@ def _joined(estimator: Stored, table: Table) -> Table:
     for name, step, *columns in estimator.get("transformers_", "transformer_list"):
         at = _selected(estimator, name, columns[0], table.columns) if columns else np.arange(table.columns)
         if step is not None and step != "drop" and at.size:
-            part = _transformed(step, table.select(at), name)
+            keeps_types = bool(columns) and table.is_frame
+            part = (_branch if keeps_types else _transformed)(step, table.select(at), name)
             if name in weights:
                 part = part.derived(table.writer.Mul(part.wire, float(weights[name])), part.sparse)
             tables.append(part)
@@ -149,14 +247,50 @@ def _joined(estimator: Stored, table: Table) -> Table:
     return side_by_side(tables, bool(estimator.get("sparse_output_", default=any(part.sparse for part in tables))))
 
 
+def _predictor(name: str, estimator: Stored, table: Table) -> Prediction:
+    result = convert(estimator, table, name)
+    if not isinstance(result, Prediction):
+        raise InputError(f"it holds a {estimator.name}, which does not predict.")
+    return result
+
+
+def _convert_step(estimator: Stored, table: Table, name: str) -> Prediction | Table:
+    table.require_columns(estimator.get("n_features_in_"))
+    if estimator.kind in selectors.CONVERTERS:
+        return selectors.select(estimator, table, ESTIMATORS | PARTS)
+    if estimator.kind in _META:
+        if estimator.name.startswith(("AdaBoost", "Bagging", "Isotonic")) or estimator.name.endswith("Chain"):
+            table.mark_read()  # these read the columns themselves
+        return _META[estimator.kind](estimator, table, partial(_predictor, name))
+    if estimator.kind in functions.CONVERTERS and estimator["func"] is None:
+        return table
+    table.mark_read()
+    if estimator.kind not in _TAKE_CODES and estimator.get("is_categorical_") is None:
+        refuse_codes(table)
+    return _CONVERTERS[estimator.kind](estimator, table)
+
+
 def convert(estimator: Stored, table: Table, name: str) -> Prediction | Table:
     if estimator.kind in (_COLUMNS, _UNION):
         return _joined(estimator, table)
-    if estimator.kind in _CONVERTERS:
+    if estimator.kind not in (_PIPELINE, *_SEARCHES, *_WRAPPERS):
         with table.writer.layer(name, estimator.name):
-            table.require_columns(estimator.get("n_features_in_"))
-            return _CONVERTERS[estimator.kind](estimator, table)
+            return _convert_step(estimator, table, name)
     *first, (last_name, last) = _parts(estimator)
     for step_name, step in first:
         table = _transformed(step, table, step_name)
     return convert(last, table, last_name) if isinstance(last, Stored) else table
+
+
+def convert_model(estimator: Stored, table: Table) -> Prediction:
+    """A selector that holds an estimator, such as RFE, also predicts with it."""
+    result = convert(estimator, table, estimator.name)
+    *_, last = (step for _, step in walk(estimator))
+    if isinstance(result, Table) and last.name in ("RFE", "RFECV"):
+        result = convert(last["estimator_"], result, last.name)
+    if isinstance(result, Prediction):
+        return result
+    result.mark_read()
+    with table.writer.layer("output", estimator.name):
+        refuse_codes(result)
+    return Prediction({"transform": result.wire})

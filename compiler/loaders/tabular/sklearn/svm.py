@@ -15,8 +15,7 @@ def _decisions(estimator: Stored, table: Table, weights: np.ndarray) -> Wire:
     kind = estimator["kernel"] if isinstance(estimator["kernel"], str) else "a function"
     kernel = svm_graph.SvmKernel(kind, *(float(estimator[name]) for name in ("_gamma", "coef0", "degree")))
     vectors, x = dense(estimator["support_vectors_"]), table.finite().cast("float64").wire
-    for column, values in zip(table.origin, vectors.T if vectors.size else (), strict=False):
-        table.rows.centre.setdefault(column, (values.mean(), values.std()))
+    table.expect_rows_like(vectors)
     return svm_graph.decisions(table.writer, x, kernel, vectors, weights, estimator["_intercept_"])
 
 
@@ -41,10 +40,30 @@ def classifier(estimator: Stored, table: Table) -> Prediction:
     if not (slope := np.asarray(estimator.get("_probA", "probA_", default=()))).size:
         return classified(o, classes, votes, decision_function=scores)
     matrix = svm_graph.coupling_matrix(o, pairs, slope, estimator.get("_probB", "probB_"), count)
-    return classified(o, classes, votes, predict_proba=o.own("Couple", [matrix], "float64", (None, count)))
+    probabilities = o.own("Couple", [matrix], "float64", (None, count))
+    return classified(o, classes, votes, predict_proba=probabilities).adding(decision_function=scores)
+
+
+def kernel_ridge(estimator: Stored, table: Table) -> Prediction:
+    kind = {"polynomial": "poly"}.get(estimator["kernel"], estimator["kernel"])
+    gamma = 1 / table.columns if estimator["gamma"] is None else estimator["gamma"]
+    kernel = svm_graph.SvmKernel(
+        kind if isinstance(kind, str) else "a function",
+        float(gamma),
+        float(estimator["coef0"]),
+        float(estimator["degree"]),
+    )
+    vectors = dense(estimator["X_fit_"]).astype(np.float64)
+    weights = estimator["dual_coef_"].reshape(len(vectors), -1).astype(np.float64)
+    table.expect_rows_like(vectors)
+    x = table.finite().cast("float64").wire
+    return regressed(
+        table.writer, svm_graph.decisions(table.writer, x, kernel, vectors, weights, np.zeros(weights.shape[1]))
+    )
 
 
 CONVERTERS = {
+    **for_classes(kernel_ridge, {"kernel_ridge": "KernelRidge"}),
     **for_classes(one_output, {"svm._classes": "SVR NuSVR OneClassSVM"}),
     **for_classes(classifier, {"svm._classes": "SVC NuSVC"}),
 }

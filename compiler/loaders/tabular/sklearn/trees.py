@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -21,7 +22,7 @@ from compiler.loaders.tabular.sklearn.prediction import (
     regressed,
     version_of,
 )
-from compiler.loaders.tabular.table import Table, side_by_side
+from compiler.loaders.tabular.table import Table, one_target_flat, side_by_side
 
 _NUMERIC_SPLIT = 0  # values of a node's split_kind
 _HASHED_SPLIT = 2
@@ -73,13 +74,25 @@ def _categorical_splits(member: Stored, counts: np.ndarray) -> dict[int, np.ndar
     return ranges
 
 
+def _predicting_tree(estimator: Stored) -> Trees:
+    tree = _tree(estimator)
+    if estimator.name.endswith("Classifier") and version_of(estimator) < (1, 4):  # the leaves hold counts
+        total = tree.values.sum(axis=1, keepdims=True)
+        tree.values = tree.values / np.where(total == 0, 1, total)
+    return tree
+
+
+def plain_trees(members: Sequence[Stored], table: Table) -> tuple[list[Trees], Table] | None:
+    """If an ensemble's members are all trees on numbers: those, and the table as they read it."""
+    if any(".tree." not in member.kind or member.get("is_categorical_") is not None for member in members):
+        return None
+    checked = table.cast("float32").finite(allow_nan=_takes_nan(members[0], members[0]))
+    return list(map(_predicting_tree, members)), checked
+
+
 def forest(estimator: Stored, table: Table) -> Prediction:
     o, members = table.writer, estimator["estimators_"] if ".ensemble." in estimator.kind else [estimator]
-    trees, is_classifier = list(map(_tree, members)), estimator.name.endswith("Classifier")
-    if is_classifier and version_of(estimator) < (1, 4):  # the leaves hold counts
-        for tree in trees:
-            total = tree.values.sum(axis=1, keepdims=True)
-            tree.values = tree.values / np.where(total == 0, 1, total)
+    trees, is_classifier = list(map(_predicting_tree, members)), estimator.name.endswith("Classifier")
     if (categorical := estimator.get("is_categorical_")) is not None:
         order = np.argsort(~categorical, kind="stable")
         table = side_by_side(_numbered(estimator, table), sparse=False).select(np.argsort(order))
@@ -101,7 +114,7 @@ def _starting_margins(estimator: Stored, outputs: int) -> np.ndarray:
     least = np.finfo(np.float64 if version_of(estimator) >= (1, 8) else np.float32).eps
     prior = np.clip(start["class_prior_"], least, 1 - least)
     if outputs > 1:
-        return np.log(prior)
+        return np.log(prior) - np.log(prior).mean() * (version_of(estimator) >= (1, 4))
     return np.log(prior[1:] / (1 - prior[1:])) * (0.5 if estimator["loss"] == "exponential" else 1)
 
 
@@ -113,8 +126,9 @@ def gradient_boosting(estimator: Stored, table: Table) -> Prediction:
     margins = table.cast("float32").finite().through(trees, _starting_margins(estimator, stages.shape[1]))
     if estimator.name.endswith("Regressor"):
         return regressed(o, margins)
-    margins = o.Mul(margins, 2.0) if estimator["loss"] == "exponential" else margins
-    return by_margins(o, estimator["classes_"], margins, zero_is_second=version_of(estimator) >= (1, 4))
+    doubled = o.Mul(margins, 2.0) if estimator["loss"] == "exponential" else margins
+    prediction = by_margins(o, estimator["classes_"], doubled, zero_is_second=version_of(estimator) >= (1, 4))
+    return prediction.adding(decision_function=one_target_flat(o, margins))
 
 
 def _histogram_tree(predictor: Stored, output: int, known: Any) -> Trees:

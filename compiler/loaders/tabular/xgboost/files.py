@@ -15,7 +15,9 @@ import numpy as np
 
 from compiler.errors import InputError
 from compiler.ir.trees import Trees
+from compiler.loaders.tabular.input_columns import Coded
 from compiler.loaders.tabular.versions import Version, refuse_newer, show_version
+from compiler.loaders.tabular.xgboost.categories import read_categories
 from compiler.loaders.tabular.xgboost.legacy import read_legacy
 from compiler.loaders.tabular.xgboost.trees import Statistics, read_statistics, read_trees
 from compiler.loaders.tabular.xgboost.ubjson import read_ubjson
@@ -44,6 +46,7 @@ class BoosterFile:
     round_starts: list[int] = field(default_factory=list)  # each round's first tree, then the count; from 2.0
     parallel_trees: int | None = None  # num_parallel_tree, which before 1.6 is only among a pickle's settings
     statistics: list[Statistics] = field(default_factory=list)  # of each tree, before 1.6
+    categories: dict[int, Coded] = field(default_factory=dict)
 
     @property
     def best_iteration(self) -> int | None:
@@ -98,6 +101,7 @@ def _interpret(document: dict[str, Any], settings: dict[str, Any], loadable: byt
         file.weights = np.array(booster["model"]["weights"], np.float32).reshape(file.columns + 1, outputs)
     else:
         _add_trees(file, booster, settings)
+        file.categories = read_categories(_inner_booster(booster)["model"], learner.get("feature_types", ()), version)
     return file
 
 

@@ -13,7 +13,8 @@ from compiler.errors import InputError, first_line
 from compiler.loaders.onnx_writer import Wire
 from compiler.loaders.pickles.allowed import qualified
 from compiler.loaders.pickles.stored import Stored
-from compiler.loaders.tabular.table import Table, one_target_flat
+from compiler.loaders.tabular.input_columns import Coded
+from compiler.loaders.tabular.table import Table, features_of, one_target_flat
 from compiler.loaders.tabular.versions import Version, parse_version
 from compiler.loaders.tabular.xgboost.files import NEWEST, BoosterFile, read_booster
 from compiler.loaders.tabular.xgboost.objectives import base_margins, link_of
@@ -82,6 +83,15 @@ class XgboostModel:
     def library(self) -> str:
         return self.file.library
 
+    @property
+    def categories(self) -> dict[int, Coded]:
+        return self.file.categories
+
+    def columns_read(self) -> set[int]:
+        return (
+            features_of(self.file.trees[: self.tree_limit]) if self.file.weights is None else set(range(self.columns))
+        )
+
     def apply_options(self, options: CompilerOptions) -> None:
         parallel = options.num_parallel_tree
         if parallel and not (parallel.isdecimal() and int(parallel) > 0):
@@ -90,6 +100,18 @@ class XgboostModel:
             self.tree_limit = trees_up_to_best(self.file, int(parallel) if parallel else None)
 
     def notes(self) -> list[str]:
+        notes = self._notes_on_rounds()
+        if any(coded.values is None for coded in self.categories.values()):
+            notes.append(
+                "The file does not list its categories, so give their codes, or a frame with the same categories."
+            )
+        if any(coded.cut for coded in self.categories.values()):
+            notes.append(
+                "XGBoost before 3.4 cuts short categories that are not ASCII. They are matched by what is left."
+            )
+        return notes
+
+    def _notes_on_rounds(self) -> list[str]:
         count = len(self.file.trees)
         best = self.tree_limit or trees_up_to_best(self.file, parallel_trees=1) or count
         if best >= count:
