@@ -22,7 +22,8 @@ def rows(name, options):
     }
     for threads in options.threads:
         sides = {side: Model(artifact, threads).run for side, artifact in artifacts.items()}
-        yield f"| {benchmark.title} | {threads} | {race(sides, inputs, expected, options.rounds)} |"
+        *_, ratio = race(sides, inputs, expected, options.rounds).split(" | ")
+        yield f"| {benchmark.title} | {threads} | {ratio} |"
 
 
 def main():
@@ -34,7 +35,7 @@ def main():
     if "avx512f" not in Path("/proc/cpuinfo").read_text():
         print("This CPU has no AVX-512, so there is nothing to set the AVX2 build beside.")
         return
-    print(f"| Model | Threads | AVX-512 | AVX2 | AVX2's time over AVX-512's |\n{'|---' * 5}|")
+    print(f"| Model | Threads | AVX2's time over AVX-512's |\n{'|---' * 3}|")
     for name in options.models:
         for row in rows(name, options):
             print(row, flush=True)
