@@ -3,6 +3,7 @@
 import ctypes.util
 import os
 import tempfile
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from unittest import mock
@@ -139,11 +140,26 @@ def compile_here(model, folder, target="host", **options):
     return folder / "artifact", pipeline.compile_job(job, folder, lambda *progress: None)
 
 
-def build_here(model, folder, target="host", **options):
-    """Returns the build, with its final graph and its program, and the pipeline's result."""
+@contextmanager
+def watching_builds():
+    """Yields a list that gets the build of each entry that is compiled, with its final graph and its program."""
+    builds = []
     with mock.patch.object(stage, "verify", wraps=stage.verify) as verify:
+        yield builds
+    builds += verify.call_args.args[2]
+
+
+def build_here(model, folder, target="host", **options):
+    """Returns the build, and the pipeline's result."""
+    with watching_builds() as builds:
         _, result = compile_here(model, folder, target, **options)
-    return verify.call_args.args[2], result
+    return builds[0], result
+
+
+def computing_steps(build):
+    """The kind of each of its nodes that does more than name a layout, with the operations in its formula."""
+    steps = [(type(node.op).__name__, {part.op for part in node.formula_parts()}) for node in build.graph.nodes]
+    return [step for step in steps if step[0] not in ("Reshape", "Slice", "Transpose")]
 
 
 def imported(model):

@@ -200,7 +200,7 @@ def saved_estimator(name, folder):
     return folder / "model.pkl"
 
 
-@pytest.mark.parametrize("name", filter(estimators.is_available, estimators.MODELS))
+@pytest.mark.parametrize("name", list(filter(estimators.is_available, estimators.MODELS)))
 def test_every_scikit_learn_model(name, tmp_path):
     assert find_obstacle(imported(saved_estimator(name, tmp_path))) is None
 

@@ -183,7 +183,9 @@ def test_integer_products_are_exact(row, dtype, largest, instruction, seed, tmp_
     if row == "ml_c6g":
         needs_qemu(row)
     elif not runs_here(target.cpu):  # as a twin does: the target's program, in this machine's instructions
-        monkeypatch.setattr("compiler.passes.specialise", lambda graph, _, *rest: specialise(graph, cpu, *rest))
+        monkeypatch.setattr(
+            "compiler.codegen.placement.specialise", lambda graph, _, *rest: specialise(graph, cpu, *rest)
+        )
         target = shaped_like(row)
 
     def bytes_in(*shape):

@@ -146,21 +146,21 @@ def test_a_classifier(tmp_path):
     joblib.dump(model := LogisticRegression(max_iter=500).fit(frame[FEATURES], frame.label), tmp_path / "model.joblib")
     artifact = compile_saved(tmp_path / "model.joblib")
     result = predicted(artifact, save(tmp_path / "a.parquet", frame), "--keep=label", says="named 'input_label'")
-    classes = np.array(json.loads(result.schema.field("label").metadata[b"classes"]))
-    assert list(classes[result["label"]]) == list(model.predict(frame[FEATURES])) == result["input_label"].to_pylist()
+    assert json.loads(result.schema.field("probabilities").metadata[b"classes"]) == ["old", "young"]
+    assert result["label"].to_pylist() == list(model.predict(frame[FEATURES])) == result["input_label"].to_pylist()
     np.testing.assert_allclose(result["probabilities"].to_pylist(), model.predict_proba(frame[FEATURES]), atol=1e-5)
     frame.loc[41, "score"] = None
     assert "row 42: the model cannot run on this row" in refused(artifact, save(tmp_path / "a.parquet", frame))
 
 
 def test_fixed_batches_are_full_across_files(tmp_path, monkeypatch):
-    net, calls, real = Net(), [], Model.run
+    net, calls, real = Net(), [], Model._run_entry
     x, k = net.input(4, 3, name="x"), net.input(4, name="k", dtype="int32")
     artifact = network(net.model(net.Relu(x), net.Neg(k)))
     rows = np.random.default_rng(0).normal(size=(11, 3))
     for name, part in zip("abc", np.split(np.arange(11), [3, 9]), strict=True):
         save(tmp_path / f"{name}.parquet", {"k": part + 1000, **dict(zip("uvw", rows[part].T, strict=True))})
-    monkeypatch.setattr(Model, "run", lambda model, inputs: calls.append(inputs[1] - 1000) or real(model, inputs))
+    monkeypatch.setattr(Model, "_run_entry", lambda *given: calls.append(given[2]["k"] - 1000) or real(*given))
     relu, negated = predicted(artifact, tmp_path).columns
     assert [k.tolist() for k in calls] == [[0, 1, 2, 3], [4, 5, 6, 7], [8, 9, 10, 10]]
     assert negated.to_pylist() == list(range(-1000, -1011, -1))

@@ -1,6 +1,5 @@
 """Our conversions of PyTorch's operators leave ordinary models in the forms that the passes and the row proof know."""
 
-import re
 from collections import Counter
 
 import pytest
@@ -8,7 +7,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from graphs import assert_same
+from graphs import assert_same, computing_steps, watching_builds
 from pytorch_files import compile_module
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -38,13 +37,12 @@ def convolutional():
 
 
 def optimised_steps(module, inputs, form, folder):
-    """The kind and the text of each step that computes."""
-    model, result = compile_module(module, inputs, form, folder, dump_ir=folder)
+    with watching_builds() as builds:
+        model, result = compile_module(module, inputs, form, folder)
     assert result.metadata["Rows"] == {"Independent": True}
     with torch.no_grad():
         assert_same(["result"], model.run([x.numpy() for x in inputs]), [module(*inputs).numpy()])
-    steps = re.findall(r"^%\S+ = (\w+)(.*)", (folder / "3-optimised.txt").read_text(), re.MULTILINE)
-    return [(kind, text) for kind, text in steps if kind not in ("Reshape", "Slice", "Transpose")]
+    return computing_steps(builds[0])
 
 
 @pytest.mark.parametrize("form", ["trace", "export"])
@@ -54,7 +52,7 @@ def test_a_transformer(tmp_path, form):
     steps = optimised_steps(Transformer(), inputs, form, tmp_path)
     kinds = Counter(kind for kind, _ in steps)
     assert (kinds["Chain"], kinds["Normalize"], kinds["MatMul"], kinds["Softmax"]) == (1, 2, 4, 0)
-    assert [kind for kind, text in steps if "erf" in text] == ["MatMul"]
+    assert [kind for kind, formula in steps if "erf" in formula] == ["MatMul"]
 
 
 @pytest.mark.parametrize("form", ["trace", "export"])

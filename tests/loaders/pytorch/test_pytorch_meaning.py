@@ -10,6 +10,7 @@ from torch import nn
 from torch.nn import functional
 
 from compiler.errors import InputError
+from graphs import computing_steps, watching_builds
 from pytorch_files import FORMS, compile_module
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -162,12 +163,12 @@ def test_attention_over_a_hidden_row_is_zero_and_stays_fused(tmp_path, form, add
     torch.manual_seed(0)
     present = torch.arange(6) >= torch.tensor([[0], [2], [6]])  # whole, padded on the left, and all padding
     module, inputs = Attention(additive), (torch.randn(3, 6, 16), present)
-    model = compiled(module, inputs, form, tmp_path, free=(0, 1) if form == "export" else (0,), dump_ir=tmp_path)
+    with watching_builds() as builds:
+        model = compiled(module, inputs, form, tmp_path, free=(0, 1) if form == "export" else (0,))
     assert_exact(model, module, *inputs, atol=1e-6)
-    graph = (tmp_path / "3-optimised.txt").read_text()
-    assert "Chain" in graph
-    assert "Normalize" in graph
-    assert any("MatMul" in line and "erf" in line for line in graph.splitlines())
+    steps = computing_steps(builds[0])
+    assert {"Chain", "Normalize"} <= {kind for kind, _ in steps}
+    assert any(kind == "MatMul" and "erf" in formula for kind, formula in steps)
 
 
 class Returning(nn.Module):

@@ -2,13 +2,12 @@
 
 import importlib
 import itertools
-import re
 
 import numpy as np
 import pytest
 
 from compiler.loaders.tensorflow.startup import tf
-from graphs import Net, assert_same, compile_file
+from graphs import Net, assert_same, compile_file, computing_steps, watching_builds
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 FORMS = ["frozen graph", "SavedModel", "Keras", "TFLite"]
@@ -132,10 +131,10 @@ def test_an_ordinary_network_stays_fused_and_keeps_its_rows_apart(tmp_path):
     source = keras.Model(image, k.Dense(3, activation="softmax")(k.Dense(8, activation="relu")(y)))
     source.set_weights([each + Net().random.uniform(0, 0.1, each.shape) for each in source.get_weights()])
     source.save(tmp_path / "model.keras")
-    model, _ = compile_file(tmp_path / "model.keras", dump_ir=tmp_path)
+    with watching_builds() as builds:
+        model, _ = compile_file(tmp_path / "model.keras")
     x = Net().normal(3, 16, 16, 3)
     assert_same(["y"], model.run(x), [source(x).numpy()])
     assert model.metadata["Rows"] == {"Independent": True}
-    kinds = re.findall(r" = (\w+)\(", (tmp_path / "3-optimised.txt").read_text())
-    computing = [kind for kind in kinds if kind not in ("Reshape", "Transpose")]  # those two only name a layout
+    computing = [kind for kind, _ in computing_steps(builds[0])]
     assert computing == ["Map", "Conv", "Conv", "Conv", "Pool", "MatMul", "MatMul", "Softmax"]
