@@ -24,6 +24,7 @@ from compiler.tables.cells import (
     vote_on_decimal,
 )
 
+_VOTING_CELLS = 1 << 19
 _SHOWN_LETTERS = 60
 
 
@@ -45,8 +46,14 @@ def _tidy(cells: pa.Array) -> pa.Array:
 
 
 def shown_decimal(columns: Sequence[pa.Array]) -> str | None:
-    """The decimal mark that most of these cells prove, if any does."""
-    cells = _tidy(pa.chunked_array(columns, pa.string()))
+    """The decimal mark that most cells prove, in the first rows where any does."""
+    step = max(_VOTING_CELLS // max(len(columns), 1), 1)
+    starts = range(0, len(columns[0]) if columns else 0, step)
+    return next(filter(None, (_vote([cells.slice(start, step) for cells in columns]) for start in starts)), None)
+
+
+def _vote(columns: Sequence[pa.Array]) -> str | None:
+    cells = _tidy(pa.concat_arrays(columns))
 
     def count(wanted: str, unless: str) -> int:
         return pc.sum(pc.and_not(_matches(cells, wanted), _matches(cells, unless))).as_py() or 0
