@@ -76,8 +76,10 @@ def measure(pipeline, artifact, exported, rows, threads, rounds):
     expected = list(map(pipeline.predict_proba, frames))
     np.testing.assert_allclose(ours.run(frames[0])[1], expected[0], atol=1e-5)
     pair = {"ours": lambda frame: ours.run(frame)[1]}
-    rivals = ({"pipeline": pipeline.predict_proba}, {"ONNX Runtime": on_onnx_runtime})
-    return " | ".join(race(pair | rival, frames, expected, rounds, mostly_close) for rival in rivals)
+    rest = frames, expected, rounds, mostly_close
+    _, theirs, over_pipeline = race(pair | {"pipeline": pipeline.predict_proba}, *rest).split(" | ")
+    *_, over_export = race(pair | {"ONNX Runtime": on_onnx_runtime}, *rest).split(" | ")
+    return f"{theirs} | {over_pipeline} | {over_export}"
 
 
 def main():
@@ -87,8 +89,8 @@ def main():
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     FOLDER.mkdir(parents=True, exist_ok=True)
-    print("| Model | Rows | Threads | neo-compile | The pipeline | Speed | neo-compile | ONNX Runtime | Speed |")
-    print("|---" * 9 + "|")
+    print("| Last step | Rows | Threads | The pipeline's `predict_proba` | Speed over it | Speed over ONNX Runtime |")
+    print("|---" * 6 + "|")
     for name in MODELS:
         pipeline, exported = fitted(name), FOLDER / "churn.onnx"
         joblib.dump(pipeline, FOLDER / "churn.joblib")
