@@ -13,11 +13,11 @@ LATENCY_SECONDS = 0.2  # for the figure in a job's summary
 _Inputs = TypeVar("_Inputs")
 
 
-def run_times(run: Callable[[_Inputs], object], inputs: _Inputs, seconds: float) -> np.ndarray:
+def run_times(run: Callable[[_Inputs], object], inputs: _Inputs, seconds: float, fewest: int = MIN_RUNS) -> np.ndarray:
     """Calls `run` for about `seconds`, after one call to warm up, and returns each call's milliseconds."""
     run(inputs)
     ticks = [time.perf_counter()]
-    while len(ticks) <= MIN_RUNS or ticks[-1] - ticks[0] < seconds:
+    while len(ticks) <= fewest or ticks[-1] - ticks[0] < seconds:
         run(inputs)
         ticks.append(time.perf_counter())
     return np.diff(ticks) * 1000

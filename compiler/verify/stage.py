@@ -47,7 +47,7 @@ def verify(
     if verdict.record["Mode"] == "native":
         inputs = verdict.cases[0].inputs
         with Model(build.folder) as artifact:
-            times = timing.run_times(artifact.run, inputs, timing.LATENCY_SECONDS)
+            times = timing.run_times(artifact.run, inputs, timing.LATENCY_SECONDS, fewest=1)
         verdict.latency_ms = round(float(np.median(times)), 4)
         verdict.latency_shapes = [list(array.shape) for array in inputs.values()]
     return verdict
