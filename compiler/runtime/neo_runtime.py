@@ -242,6 +242,7 @@ class Model:
     def __init__(self, archive_or_folder: str | os.PathLike[str], threads: int | None = None) -> None:
         path = Path(archive_or_folder)
         self._handle = ctypes.c_void_p()
+        self._pointer = ctypes.byref(self._handle)
         self._lock = threading.RLock()  # reentrant, since a signal handler may fork in the middle of a run
         self._running = False
         with _forks.turn:
@@ -270,9 +271,9 @@ class Model:
         device = _DEVICE_TYPES[self.metadata["Requirements"]["TargetDeviceType"]]
         with self._lock:
             self._library = load_library(runtime, self.metadata.get("Digests", {}))
-            if self._library.CreateDLRModel(ctypes.byref(self._handle), os.fsencode(runtime.parent), device, 0):
+            if self._library.CreateDLRModel(self._pointer, os.fsencode(runtime.parent), device, 0):
                 raise last_error(self._library)
-        self._finalizer = weakref.finalize(self, self._library.DeleteDLRModel, ctypes.byref(self._handle))
+        self._finalizer = weakref.finalize(self, self._library.DeleteDLRModel, self._pointer)
         self._finalizer.atexit = False  # a daemon thread may still be running it
         self._entry = MAIN_ENTRY
         self._entries = {}
@@ -306,7 +307,7 @@ class Model:
                 raise bad_artifact("compiled.meta and compiled.so come from different builds.")
 
     def _call(self, function: str, *arguments: Any) -> None:
-        if getattr(self._library, function)(ctypes.byref(self._handle), *arguments):
+        if getattr(self._library, function)(self._pointer, *arguments):
             raise last_error(self._library)
 
     def _shape(self, kind: str, index: int, rank: int) -> list[int]:
@@ -348,7 +349,9 @@ class Model:
 
     def run(self, inputs: Any) -> list[np.ndarray]:
         """Takes a dict of arrays by name, a list in the model's order, one array, or a table. Returns new arrays."""
-        table = None if type(inputs) is np.ndarray and inputs.dtype.kind == "f" else self._tables.read(inputs)
+        if type(inputs) is np.ndarray and inputs.dtype.char == "f":  # float32, whose one row takes microseconds
+            return self._run_entry(MAIN_ENTRY, self._by_name(inputs))
+        table = self._tables.read(inputs)
         if table is None:
             arrays = self._by_name(inputs)
             return self._run_entry(WIDE_ENTRY if self._tables.is_wide(arrays) else MAIN_ENTRY, arrays)
@@ -396,7 +399,7 @@ class Model:
         rows: list[tuple[str, float, float]] = []
         layers, operations, seconds = ctypes.c_char_p(), ctypes.c_double(), ctypes.c_double()
         arguments = (ctypes.byref(layers), ctypes.byref(operations), ctypes.byref(seconds))
-        while not self._library.NeoGetProfile(ctypes.byref(self._handle), len(rows), *arguments):
+        while not self._library.NeoGetProfile(self._pointer, len(rows), *arguments):
             rows.append(((layers.value or b"").decode(errors="replace"), seconds.value / runs, operations.value / runs))
         return rows
 
