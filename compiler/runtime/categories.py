@@ -17,6 +17,7 @@ def is_null(value: Any) -> bool:
 
 
 def _as_number(value: Any) -> float | None:
+    value = {"true": 1, "false": 0}.get(value.lower(), value) if isinstance(value, str) else value
     with contextlib.suppress(TypeError, ValueError, OverflowError):
         return None if isinstance(value, str) and "_" in value else float(value)
     return None
@@ -29,19 +30,21 @@ class Categories:
         self.problem: str | None = record.get("problem")
         self.is_listed = record["values"] is not None
         values = record["values"] or ()
-        self.has_text = any(isinstance(value, str) for value in values)
+        # An imputer's fill value may be of the other kind, as "missing" is among the numbers 1, 2 and 3.
+        kinds = [isinstance(value, str) for value in values if value is not None]
+        self.has_text = any(kinds) and 2 * sum(kinds) >= len(kinds)
         # XGBoost before 3.4 cuts off the end of a list that is not ASCII, but keeps each category's length.
         self._cut = [(float(code), values[code], length) for code, length in record.get("cut", ())]
         cut = {code for code, _, _ in self._cut}
         self._codes = {value: float(code) for code, value in enumerate(values) if code not in cut}
         self._unknown = {"missing": math.nan, "other": UNKNOWN_CODE, "error": REFUSED_CODE}[record["unknown"]]
         self._from_booster = bool(record.get("booster"))
-        # A reader of CSV turns the text "07030" into a number, and True into a flag.
-        self._spelled: dict[Any, float] = {}
+        # A reader of CSV turns the text "07030" into a number, and True into a flag. The keys say which were text.
+        self._spelled: dict[tuple[float | None, bool], float] = {}
         for value, code in self._codes.items():
-            number = _as_number({"true": 1, "false": 0}.get(str(value).lower(), value))
-            if number is not None:
-                self._spelled[number] = REFUSED_CODE if number in self._spelled else code
+            key = _as_number(value), isinstance(value, str)
+            if key[0] is not None:
+                self._spelled[key] = REFUSED_CODE if key in self._spelled else code
         self.null_code = math.nan if record.get("null_code") is None else float(record["null_code"])
         self._nan_code = self.null_code if record.get("nan_is_null") else math.nan
         self._none_is_value = not self._from_booster and not record.get("nan_is_null")
@@ -72,9 +75,8 @@ class Categories:
         number = _as_number(value)
         if not self.is_listed:
             return REFUSED_CODE if number is None or self.problem else number
-        if number in self._spelled and isinstance(value, str) != self.has_text:
-            return self._spelled[number]
-        return REFUSED_CODE if self._may_be_code(number) else self._unknown
+        otherwise = REFUSED_CODE if self._may_be_code(number) else self._unknown
+        return self._spelled.get((number, not isinstance(value, str)), otherwise)
 
     def objection(self, value: Any) -> str:
         """Why the value has no code, as the end of a sentence that names its column."""

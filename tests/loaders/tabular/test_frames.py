@@ -137,6 +137,18 @@ def test_random_pipelines(number, seed, build, served, tmp_path):
     check_routes(build(model), frame, lambda table: library_answers(model, table), served[0], tmp_path)
 
 
+@pytest.mark.parametrize("fill", ["missing", 0, None, "most frequent"])
+def test_numbers_and_text_that_share_an_imputer(fill, build, served, tmp_path):
+    """The fill value is then a category of another kind than some columns' own."""
+    imputer = SimpleImputer(strategy="most_frequent" if fill == "most frequent" else "constant", fill_value=fill)
+    encoding = make_pipeline(imputer, pre.OneHotEncoder(handle_unknown="ignore"))
+    columns = make_column_transformer((encoding, ["city", "store", "auto_pay", "price"]))
+    training = customers(600, 0)
+    model = make_pipeline(columns, linear_model.LogisticRegression(max_iter=20)).fit(training, churn_labels(training))
+    frame = customers(200, 1, unseen=True)
+    check_routes(build(model), frame, lambda table: library_answers(model, table), served[0], tmp_path)
+
+
 def categorical(frame):
     return frame.drop(columns="note").astype({"plan": "category", "city": "category", "store": "category"})
 

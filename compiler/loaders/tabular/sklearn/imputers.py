@@ -37,6 +37,8 @@ def indicator(estimator: Stored, table: Table) -> Table:
 def imputer(estimator: Stored, table: Table) -> Table:
     statistics = estimator["statistics_"]
     table.require_columns(len(statistics))
+    if statistics.dtype == object:  # then so are its results, and the next step reads those as float64
+        table = table.cast("float64")
     is_empty = np.array(list(map(is_nan, statistics)))
     fill_type = np.dtype(estimator.get("_fill_dtype", default=np.float64))
     if fill_type.kind in "fiub" and not any(isinstance(value, str | None) for value in statistics):
