@@ -56,7 +56,9 @@ class Input:
         return Input(spec["name"], np.dtype(spec["dtype"]), shape, features, unused, categories)
 
     def takes_numbers_at(self, position: int) -> bool:
-        return position not in self.unused and not (position in self.categories and self.categories[position].has_text)
+        return position not in self.unused and not (
+            position in self.categories and self.categories[position].is_read_as_text
+        )
 
     @property
     def width(self) -> int | None:

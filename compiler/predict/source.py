@@ -123,10 +123,10 @@ class Source:
         assert feature.categories
         if not self.table.untyped:
             column = read_column(cells)
-        elif feature.categories.has_text or feature.categories.problem:
+        elif feature.categories.is_read_as_text:
             column = read_column(cells)
             column = column._replace(
-                values=[it if it is NULL else category_in(it, feature.categories) for it in column.values]
+                values=[category_in("" if it is NULL else it, feature.categories) for it in column.values]
             )
         else:
             with _in_column(feature.name):

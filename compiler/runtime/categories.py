@@ -9,6 +9,7 @@ from typing import Any
 
 UNKNOWN_CODE = -1.0
 REFUSED_CODE = -math.inf  # `Categories.objection` says why
+_FIRST_INEXACT = 2**53  # float64 rounds the next integer to this one
 
 
 def is_null(value: Any) -> bool:
@@ -17,10 +18,17 @@ def is_null(value: Any) -> bool:
 
 
 def _as_number(value: Any) -> float | None:
-    value = {"true": 1, "false": 0}.get(value.lower(), value) if isinstance(value, str) else value
-    with contextlib.suppress(TypeError, ValueError, OverflowError):
-        return None if isinstance(value, str) and "_" in value else float(value)
+    """A whole number stays exact, since float64 cannot tell large ids apart."""
+    if isinstance(value, str):
+        value = {"true": 1, "false": 0}.get(value.lower(), None if "_" in value else value)
+    for kind in (int, float) if isinstance(value, (str, int)) else (float,):
+        with contextlib.suppress(TypeError, ValueError, OverflowError):
+            return kind(value)
     return None
+
+
+def is_large_id(value: Any) -> bool:
+    return isinstance(value, int) and abs(value) >= _FIRST_INEXACT
 
 
 class Categories:
@@ -33,6 +41,7 @@ class Categories:
         # An imputer's fill value may be of the other kind, as "missing" is among the numbers 1, 2 and 3.
         kinds = [isinstance(value, str) for value in values if value is not None]
         self.has_text = any(kinds) and 2 * sum(kinds) >= len(kinds)
+        self.is_read_as_text = self.has_text or bool(self.problem) or any(map(is_large_id, values))  # from CSV
         # XGBoost before 3.4 cuts off the end of a list that is not ASCII, but keeps each category's length.
         self._cut = [(float(code), values[code], length) for code, length in record.get("cut", ())]
         cut = {code for code, _, _ in self._cut}

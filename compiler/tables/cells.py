@@ -124,10 +124,8 @@ def _compile(pattern: str) -> re.Pattern[str]:
     return re.compile(pattern, re.ASCII)
 
 
-def category_in(cell: str | None, categories: Categories) -> object:
-    """The value in a text cell. A listed category wins over a word for a missing value, as NA does for Namibia."""
-    if cell is None or not cell.strip():
-        return NULL
+def category_in(cell: str, categories: Categories) -> object:
+    """The value in a text cell. A listed category wins over a way to write a missing value, as NA does for Namibia."""
     if categories.lists(cell):
         return cell
     return NULL if tidy(cell) in MISSING and not categories.lists(cell.strip()) else cell.strip()

@@ -14,6 +14,7 @@ from compiler.ir.forest_rows import rows_on_thresholds
 from compiler.ir.trees import Trees, make_forest
 from compiler.loaders.onnx_writer import OnnxWriter, Wire
 from compiler.loaders.tabular.input_columns import Coded, InputColumns, is_nan
+from compiler.runtime.categories import is_large_id
 
 
 @dataclass
@@ -126,10 +127,11 @@ class Table:
     def as_numbers(
         self, column: int, values: Sequence[Any], by_code: bool = False, settles_order: bool = False
     ) -> np.ndarray:
-        """What this column holds for each of these values: its code if any is text, or else the number itself."""
+        """What this column holds for each of these values: the number itself if it can, or else its code."""
         origin = int(self.origin[column])
         has_text = any(not isinstance(value, int | float | np.number | np.bool_) for value in values)
-        if not (has_text or by_code or origin in self.inputs.coded):
+        has_large_ids = origin >= 0 and any(is_large_id(np.asarray(value).item()) for value in values)
+        if not (has_text or has_large_ids or by_code or origin in self.inputs.coded):
             return np.array(values, np.float64)
         if origin < 0:
             raise InputError("it takes categories that an earlier step computes, which is not supported.")

@@ -43,7 +43,7 @@ def read(text: str, tables: TableSchema) -> Arrays:
 
     columns: dict[int, Column] = {}
     for i, feature in enumerate(tables.features):
-        if feature.categories and (feature.categories.has_text or feature.categories.problem):
+        if feature.categories and feature.categories.is_read_as_text:
             cells = read_column([cell for part in parts for cell in part.texts[places[i] :: table.width]])
             columns[i] = cells._replace(values=[category_in(cell, feature.categories) for cell in cells.values])
     numeric = [i for i in range(len(places)) if i not in columns]

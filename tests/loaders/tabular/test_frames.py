@@ -149,6 +149,22 @@ def test_numbers_and_text_that_share_an_imputer(fill, build, served, tmp_path):
     check_routes(build(model), frame, lambda table: library_answers(model, table), served[0], tmp_path)
 
 
+@pytest.mark.parametrize(
+    "values",
+    [["", " ", "a"], [2**53, 2**53 + 1, 2**60 + 1], [0.1, 0.2, 0.3], [0.1, 0.2, 1.5], ["1", "1.0", "01"]],
+    ids=str,
+)
+@pytest.mark.parametrize("library", ["scikit-learn", "lightgbm"])
+def test_categories_that_are_easily_confused(values, library, build, served, tmp_path):
+    positions = np.random.default_rng(0).integers(0, 3, 300)
+    frame = pd.DataFrame({"kind": np.array(values)[positions], "size": np.arange(300) % 7 + 0.5})
+    model = make_pipeline(make_column_transformer((pre.OneHotEncoder(), ["kind"])), linear_model.Ridge())
+    if library == "lightgbm":
+        model, frame = lightgbm.LGBMRegressor(**QUIET, verbose=-1), frame.astype({"kind": "category"})
+    model.fit(frame, positions**2)
+    check_routes(build(model), frame, lambda table: [model.predict(table)], served[0], tmp_path)
+
+
 def categorical(frame):
     return frame.drop(columns="note").astype({"plan": "category", "city": "category", "store": "category"})
 

@@ -12,13 +12,25 @@ from compiler.loaders.tabular.sklearn.prediction import for_classes, version_of
 from compiler.loaders.tabular.table import Table
 
 
+def _in_float32(values: np.ndarray) -> np.ndarray:
+    """Those that it holds exactly. A library takes 0.1, once rounded, for an unknown category."""
+    with np.errstate(over="ignore"):
+        return np.extract((values.astype(np.float32) == values) | np.isnan(values), values)
+
+
 def _categories(encoder: Stored, table: Table, strict: bool) -> list[np.ndarray]:
     """As the numbers that stand for them in the table."""
     table.require_columns(len(encoder["categories_"]))
+    (given,) = table.writer.inputs.values()
     categories = []
     for column, values in enumerate(encoder["categories_"]):
-        categories.append(table.as_numbers(column, list(values), settles_order=True))
-        table.expect_categories(column, categories[-1])
+        numbers = usable = table.as_numbers(column, list(values), settles_order=True)
+        if strict and given.dtype == "float32" and table.origin[column] >= 0:
+            usable = _in_float32(numbers)
+            if np.isnan(usable).all():  # only codes can stand for them
+                numbers = usable = table.as_numbers(column, list(values), by_code=True, settles_order=True)
+        categories.append(numbers)
+        table.expect_categories(column, usable)
         coded = table.coded(column)
         if coded and strict:
             coded.unknown = "error"
