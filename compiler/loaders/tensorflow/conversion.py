@@ -37,6 +37,7 @@ class _Refusal:
 
 def _needed_nodes(graph: Any) -> Iterator[Any]:
     graph.delete_unused_nodes(graph.outputs)
+    sort_nodes(graph)  # deleting leaves them in the order of their addresses
     for node in graph.get_nodes():
         yield node
         for body in (node.get_body_graphs() or {}).values():
