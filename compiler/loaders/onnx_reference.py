@@ -15,6 +15,7 @@ from compiler.onnx_tools.own_operators import evaluator, uses_own_operators
 from compiler.onnx_tools.session import folder_if_needed, open_session
 from compiler.system.blame import raise_if_ours
 
+_THREADS = 2  # the same on every machine, since their number can change the rounding of what the self-test stores
 # The model is valid, but ONNX Runtime has no kernel for one of its types, or is older than it.
 _BEYOND_RUNTIME = ("NOT_IMPLEMENTED", "Unsupported model IR version", "official support")
 
@@ -37,7 +38,7 @@ def open_onnx_reference(model: onnx.ModelProto, folder: Path) -> Reference:
                 attribute.i = 1 if attribute.name == "sorted" else attribute.i
     try:
         try:
-            session = open_session(model.SerializeToString(), folder_if_needed(model, folder))
+            session = open_session(model.SerializeToString(), folder_if_needed(model, folder), threads=_THREADS)
         except Exception as error:
             if any(sign in str(error) for sign in _BEYOND_RUNTIME):
                 return _stand_in(model, folder)

@@ -13,7 +13,9 @@ def folder_if_needed(model: Any, folder: Path) -> Path | None:
     return folder if any(map(helper.uses_external_data, helper._get_all_tensors(model))) else None
 
 
-def open_session(model: bytes, data_folder: Path | None = None, simplified: Path | None = None) -> Any:
+def open_session(
+    model: bytes, data_folder: Path | None = None, simplified: Path | None = None, threads: int = 1
+) -> Any:
     """`simplified` is where to save the graph with its constants folded, in standard operators."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read when the library loads
     import onnxruntime
@@ -24,7 +26,8 @@ def open_session(model: bytes, data_folder: Path | None = None, simplified: Path
     if simplified:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
         options.optimized_model_filepath = str(simplified)
-    options.intra_op_num_threads = 1
+    options.intra_op_num_threads = threads
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.log_severity_level = 4
     options.enable_cpu_mem_arena = False
     if data_folder:
