@@ -9,6 +9,7 @@ from typing import Any
 
 UNKNOWN_CODE = -1.0
 REFUSED_CODE = -math.inf  # `Categories.objection` says why
+EMPTY_CELL = object()  # of CSV, where the empty text is a category: it may be that, or a missing value
 _FIRST_INEXACT = 2**53  # float64 rounds the next integer to this one
 
 
@@ -67,6 +68,8 @@ class Categories:
 
     def code(self, value: Any) -> float:
         """scikit-learn takes a None in a column of objects for a value, and not for a missing one."""
+        if value is EMPTY_CELL:
+            return self.null_code if self.null_code == self._codes[""] else REFUSED_CODE
         if is_null(value):
             is_value = value is None and self._none_is_value
             return self._codes.get(None, self._unknown) if is_value else self.null_code
@@ -89,6 +92,8 @@ class Categories:
 
     def objection(self, value: Any) -> str:
         """Why the value has no code, as the end of a sentence that names its column."""
+        if value is EMPTY_CELL:
+            return "is empty, which in CSV may be a missing value or the model's category ''. Use Parquet or JSON"
         if not self.is_listed:
             why = self.problem or "the model's file does not list that column's categories. Give their codes"
         elif self._may_be_code(_as_number(value)):

@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Iterable
 from functools import cache
 
-from compiler.runtime.categories import Categories
+from compiler.runtime.categories import EMPTY_CELL, Categories
 from compiler.runtime.frames import NULL
 
 _NAN = ("nan", "+nan", "-nan", "nan(ind)", "-nan(ind)")  # the last two are from Microsoft's C library
@@ -125,7 +125,7 @@ def _compile(pattern: str) -> re.Pattern[str]:
 
 
 def category_in(cell: str, categories: Categories) -> object:
-    """The value in a text cell. A listed category wins over a way to write a missing value, as NA does for Namibia."""
+    """The value in a text cell. A listed category wins over a word for a missing value, as NA does for Namibia."""
     if categories.lists(cell):
-        return cell
-    return NULL if tidy(cell) in MISSING and not categories.lists(cell.strip()) else cell.strip()
+        return cell or EMPTY_CELL
+    return NULL if tidy(cell) in MISSING and not categories.lists(cell.strip()) else cell.strip() or EMPTY_CELL

@@ -151,7 +151,7 @@ def test_numbers_and_text_that_share_an_imputer(fill, build, served, tmp_path):
 
 @pytest.mark.parametrize(
     "values",
-    [["", " ", "a"], [2**53, 2**53 + 1, 2**60 + 1], [0.1, 0.2, 0.3], [0.1, 0.2, 1.5], ["1", "1.0", "01"]],
+    [["a ", " ", "a"], [2**53, 2**53 + 1, 2**60 + 1], [0.1, 0.2, 0.3], [0.1, 0.2, 1.5], ["1", "1.0", "01"]],
     ids=str,
 )
 @pytest.mark.parametrize("library", ["scikit-learn", "lightgbm"])
@@ -163,6 +163,19 @@ def test_categories_that_are_easily_confused(values, library, build, served, tmp
         model, frame = lightgbm.LGBMRegressor(**QUIET, verbose=-1), frame.astype({"kind": "category"})
     model.fit(frame, positions**2)
     check_routes(build(model), frame, lambda table: [model.predict(table)], served[0], tmp_path)
+
+
+def test_an_empty_category_is_refused_only_where_it_could_be_a_missing_value(build, served, tmp_path):
+    frame = pd.DataFrame({"kind": ["a", "", np.nan] * 20, "size": 1.5})
+    model = make_pipeline(make_column_transformer((pre.OneHotEncoder(), ["kind"])), linear_model.Ridge())
+    artifact = build(model.fit(frame, [0, 1, 5] * 20))
+    frame.to_parquet(tmp_path / "rows.parquet")
+    same_answers(Model(artifact).run(frame), [model.predict(frame)])
+    same_answers(predicted(artifact, tmp_path / "rows.parquet").columns, [model.predict(frame)])
+    frame.to_csv(tmp_path / "rows.csv", index=False)
+    assert "row 2 (line 3): column 'kind' is empty, which in CSV may be" in refused(artifact, tmp_path / "rows.csv")
+    reply = served[0].invoke(artifact.name.removesuffix(".tar.gz"), frame.to_csv(index=False), CSV)
+    assert reply.status == 400 and b"Line 3: column 'kind' is empty" in reply.body
 
 
 def categorical(frame):

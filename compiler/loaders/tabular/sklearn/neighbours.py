@@ -20,6 +20,8 @@ from compiler.loaders.tabular.table import Table
 
 MAX_TRAINING_ROWS = 1 << 20
 _BLOCK_ROWS = 2048
+_SPARE_NEIGHBOURS = 16  # found beyond the last one that counts, to see what it ties with
+_TIE = 1e-9  # distances that differ by less than this share may differ only by rounding
 _POWERS = {"euclidean": 2, "l2": 2, "manhattan": 1, "cityblock": 1, "l1": 1, "chebyshev": np.inf, "infinity": np.inf}
 
 
@@ -47,6 +49,30 @@ def _distances(o: OnnxWriter, x: Wire, points: np.ndarray, power: float | None) 
     return o.Pow(o.ReduceSum(o.Pow(o.Abs(gaps), power), [1], keepdims=0), 1 / power)
 
 
+def _target_numbers(estimator: Stored, points: np.ndarray) -> np.ndarray:
+    """A number for each training row, which is the same for rows of the same target."""
+    targets = np.asarray(estimator["_y"], np.float64).reshape(len(points), -1)
+    numbers = np.unique(targets, axis=0, return_inverse=True)[1].ravel()
+    conflicting = len(np.unique(np.c_[points, numbers], axis=0)) > len(np.unique(points, axis=0))
+    if conflicting and estimator["n_neighbors"] < len(points):
+        raise InputError(
+            "some of its training rows are equal but have different targets. Which of them scikit-learn takes depends "
+            "on its search, so its answers cannot be reproduced. Merge those rows, and fit it again."
+        )
+    return numbers.astype(np.float64)
+
+
+def _is_decided(o: OnnxWriter, distances: Wire, targets: Wire, count: int, has_all: bool) -> Wire:
+    """False for a row whose last neighbour ties with one that is left out, unless all that tie have one target."""
+    last = o.Gather(distances, [count - 1], axis=1)
+    tied = o.LessOrEqual(o.Abs(o.Sub(distances, last)), o.Mul(last, _TIE))
+    gaps = o.Abs(o.Sub(targets, o.Gather(targets, [count - 1], axis=1)))
+    differ = o.Greater(o.ReduceMax(o.Where(tied, gaps, 0.0), [1]), 0.0)
+    if not has_all:  # more may tie than were found
+        differ = o.Or(differ, o.Gather(tied, [count + _SPARE_NEIGHBOURS - 1], axis=1))
+    return o.Not(o.And(o.Gather(tied, [count], axis=1), differ))
+
+
 def _nearest(estimator: Stored, table: Table) -> tuple[Wire, Wire]:
     """Each row's neighbours, and their weights."""
     o, count = table.writer, int(estimator["n_neighbors"])
@@ -56,14 +82,19 @@ def _nearest(estimator: Stored, table: Table) -> tuple[Wire, Wire]:
     power = _power(estimator["effective_metric_"], estimator["effective_metric_params_"])
     table.expect_rows_like(points)
     x = table.finite().cast("float64").wire
+    targets, found = _target_numbers(estimator, points), min(count + _SPARE_NEIGHBOURS, len(points))
     best, owners = [], []
     for start in range(0, len(points), _BLOCK_ROWS):
         block = points[start : start + _BLOCK_ROWS]
-        distances, places = o.TopK(_distances(o, x, block, power), [min(count, len(block))], largest=0, outputs=2)
+        distances, places = o.TopK(_distances(o, x, block, power), [min(found, len(block))], largest=0, outputs=2)
         best.append(distances)
         owners.append(o.Add(places, start))
-    distances, places = o.TopK(o.Concat(*best, axis=1), [count], largest=0, outputs=2)
+    distances, places = o.TopK(o.Concat(*best, axis=1), [found], largest=0, outputs=2)
     neighbours = o.GatherElements(o.Concat(*owners, axis=1), places, axis=1)
+    if found > count:
+        decided = _is_decided(o, distances, o.Gather(targets, neighbours), count, found == len(points))
+        neighbours = o.Slice(o.require(neighbours, decided), [0], [count], [1])
+        distances = o.Slice(distances, [0], [count], [1])
     if estimator["weights"] in ("uniform", None):
         return neighbours, table.for_each_row(np.ones(count))
     if estimator["weights"] != "distance":
