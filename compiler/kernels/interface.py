@@ -6,7 +6,7 @@ A kernel is a frozen description; equal descriptions share one function. The fun
 
 It does share `task` of `tasks` of its work, for any `tasks`. TVM lets a function return only zero, so bad data is
 reported by writing a `Fault` to `fault`, which the driver's wrapper returns. No output may overlap an input,
-except as `codegen/overwrite_residuals.py` arranges.
+except as `lowering/overwrite_residuals.py` arranges.
 A thread gets several tasks, to even out the load, unless the kernel has a true `one_task_per_thread`.
 """
 

@@ -193,7 +193,7 @@ def lower_conv(e: Emitter, node: Node, op: ops.Conv) -> None:
     data = data.slice((0,) * len(order), (*data.shape[:-1], depth * op.groups))
     destination = e.destination(node, result_type(node), order).transpose(order)
     if op.winograd:
-        lower_winograd(e, op, data, weights.data, destination, operations(node))
+        lower_winograd(e, node, op, data, _weight_matrices(weights, op, (2, 3, 1, 0)), destination)
     elif depth == 1 and filters == op.groups > 1:
         _lower_depthwise(e, node, op.window, data, destination)
     else:

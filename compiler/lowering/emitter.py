@@ -89,6 +89,7 @@ class Emitter:
         self.views: dict[Value, View] = {}
         self.concats: dict[Value, tuple[Node, int]] = {}  # values that are best written straight into a Concat
         self.turns: dict[Value, tuple[int, ...]] = {}  # values that are about to be transposed
+        self.transformed: dict[tuple[Value, int, int], tuple[View, View]] = {}  # Winograd's weights, before and after
         self.layers: tuple[str, ...] = ()
         self.checks: dict[tuple[Size, Size, bool], Require] = {}
         self.statements: Block = []

@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from compiler.ir import formula as f
 from compiler.ir import ops, sizes
+from compiler.ir.graph import Node
 from compiler.ir.layout import Layout
-from compiler.ir.packing import pack_panels, pack_words
+from compiler.ir.narrow import NarrowWeights
 from compiler.ir.sizes import Size, ceildiv, estimate
 from compiler.kernels.builder import CACHE_LINE
 from compiler.kernels.gemm.product import Product
 from compiler.kernels.gemm.tiling import Problem, choose_tiling
-from compiler.kernels.winograd import CHUNK, Tiles, WinogradInput, WinogradOutput, transform_weights
+from compiler.kernels.winograd.ends import WinogradInput, WinogradOutput
+from compiler.kernels.winograd.outliers import DirectRoute, channel_gains
+from compiler.kernels.winograd.tiles import CHUNK, Tiles
+from compiler.kernels.winograd.transforms import tap_factors
+from compiler.kernels.winograd.weights import WinogradWeights
 from compiler.lowering.band_emitter import BandEmitter
 from compiler.lowering.emitter import Destination, Emitter, Operands
-from compiler.lowering.panels import as_words
-from compiler.lowering.program import View
+from compiler.lowering.panels import as_words, constant_panels
+from compiler.lowering.products import operations
+from compiler.lowering.program import Buffer, Call, View
 
 MIN_BAND, MAX_BAND = 24, 96  # tiles
 
@@ -35,35 +43,65 @@ def _band_height(e: Emitter, points: int, channels: int, filters: int) -> int:
     return min(max(fitting, MIN_BAND, channels * filters // (channels + filters) // 2), MAX_BAND)
 
 
+def _transformed(e: Emitter, taps: View, side: int, element: str) -> View:
+    """Makes [points, panels, channels, panel] at load. Words of integers are taken as the elements in them."""
+    assert e.preparation is not None
+    panels, depth, panel = taps.shape
+    points = Buffer(taps.layout.dtype, ((side + 2) ** 2, panels, depth // 9, panel), prepared=True)
+    elements = depth // 9 * panel * 4 // np.dtype(element).itemsize
+    views = [
+        View.constant(tap_factors(side, element)),
+        taps.with_layout(Layout.dense(element, (panels, 3, 3, elements))),
+        View(points, Layout.dense(element, (side + 2, side + 2, panels, elements))),
+    ]
+    e.preparation.append(Call(WinogradWeights(*(view.layout for view in views)), views, e.layers))
+    return View.of(points)
+
+
 def lower_winograd(
-    e: Emitter, op: ops.Conv, data: View, weights: np.ndarray, destination: Destination, operations: Size
+    e: Emitter, node: Node, op: ops.Conv, data: View, matrix: np.ndarray | NarrowWeights, destination: Destination
 ) -> None:
-    """The data and the destination are channels-last."""
-    side, (filters, channels, *_), (batch, *space, _) = op.winograd, weights.shape, destination.output.shape
-    grid, points = (batch, *(ceildiv(extent, side) for extent in space)), (side + 2) ** 2
-    count = room = sizes.product(grid)
+    """The data and the destination are channels-last. `matrix` is the weights as [1, 3 * 3 * channels, filters]."""
+    weights, side, points = node.inputs[1], op.winograd, (op.winograd + 2) ** 2
+    filters, channels = map(estimate, weights.shape[:2])
+    tiles = Tiles(side, destination.output.shape[:-1], op.window.before)
+    count = room = sizes.product(tiles.grid)
     height, data = _band_height(e, points, channels, filters), e.contiguous_along(data, -1)
     dtype, total = (op.instruction.data, op.instruction.total) if op.instruction else ("float32", "float32")
-    depth = channels // (op.instruction.count if op.instruction else 1)
+    depth = matrix.shape[1] // 9
     banded = estimate(count) > 2 * height
     tiling = choose_tiling(e.cpu, Problem(12 * height if banded else count, filters, depth, total, op.instruction))
 
-    stages, tiles = e, Tiles(side, grid, 0)
+    if (weights, side, tiling.panel) not in e.transformed:
+        taps = constant_panels(e, matrix, tiling)
+        taps = taps.with_layout(Layout.dense(taps.layout.dtype, taps.shape[1:]))
+        e.transformed[weights, side, tiling.panel] = taps, _transformed(e, taps, side, dtype)
+    taps, right = e.transformed[weights, side, tiling.panel]
+
+    stages = e
     if banded:
         stages = band = BandEmitter(e, (), count, height, tiling.rows)
-        tiles, count, room = Tiles(side, grid, band.start), band.count, band.height
-    inputs, totals = (
-        _points(stages, dtype, points, count, room, channels),
-        _points(stages, total, points, count, room, filters),
-    )
-    zeros = View.constant(np.zeros(CHUNK, data.layout.dtype))
-    stages.call(WinogradInput(data.layout, inputs.layout, tiles, op.window.before), [data, zeros, inputs])
+        tiles, count, room = replace(tiles, first=band.start), band.count, band.height
+    inputs = _points(stages, dtype, points, count, room, channels)
+    totals = _points(stages, total, points, count, room, filters)
+    zeros = View.constant(np.zeros(channels, data.layout.dtype))
 
-    matrices, store = transform_weights(weights, side), Destination(Operands(f.result(total), ()), totals).store()
+    metering: list[View] = []
+    rereading: list[View] = []
+    direct = None
+    if not op.instruction:
+        energies = stages.allocate("float32", (room, ceildiv(channels, CHUNK), 2))
+        taps = taps.with_layout(Layout.dense("float32", (taps.shape[0], 3, 3, channels, tiling.panel)))
+        metering = [View.constant(channel_gains(weights.data)), energies]
+        rereading = [energies, data, zeros, taps]
+        direct = DirectRoute(energies.layout, data.layout, taps.layout)
+
+    first = WinogradInput(data.layout, inputs.layout, tiles, tuple(view.layout for view in metering))
+    stages.call(first, [data, zeros, *metering, inputs])
     left = as_words(stages, inputs, op.instruction)
-    right = View.constant(pack_panels(pack_words(matrices, 1) if op.instruction else matrices, tiling.panel))
-    product = Product(left.layout, right.layout, store, 1, tiling)
-    stages.call(product, [left, right, totals], operations)
-    stages.call(WinogradOutput(totals.layout, destination.store(), tiles), [totals, *destination.views])
+    store = Destination(Operands(f.result(total), ()), totals).store()
+    stages.call(Product(left.layout, right.layout, store, 1, tiling), [left, right, totals], operations(node))
+    last = WinogradOutput(totals.layout, destination.store(), tiles, direct)
+    stages.call(last, [totals, *rereading, *destination.views])
     if banded:
-        band.finish(destination.output, e.layers, operations)
+        band.finish(destination.output, e.layers, operations(node))

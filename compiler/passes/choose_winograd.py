@@ -15,7 +15,7 @@ import numpy as np
 from compiler.ir import ops
 from compiler.ir.graph import Graph, Node
 from compiler.ir.sizes import estimate
-from compiler.kernels.winograd import PAIRS, STEPS_PER_POINT, transform_weights
+from compiler.kernels.winograd.transforms import PAIRS, STEPS_PER_POINT, tap_factors
 from compiler.targets import Cpu
 
 MIN_GAIN = 1.15  # short of this, the plain method's smaller weights and smaller error win
@@ -40,9 +40,9 @@ def _is_safe(weights: np.ndarray, side: int) -> bool:
     """An infinite weight would give NaN, and an integer total may overflow. A point sums four inputs."""
     if weights.dtype.kind == "f":
         return bool(np.isfinite(weights).all())
-    return (
-        int(np.abs(transform_weights(weights, side)).sum(axis=(0, 1), dtype=np.int64).max()) * 4 * MAX_STEP <= MAX_TOTAL
-    )
+    factors = tap_factors(side, weights.dtype.name)
+    points = weights.reshape(*weights.shape[:2], 9) @ np.kron(factors, factors).T
+    return bool(np.abs(points).sum(axis=(1, 2)).max() * 4 * MAX_STEP <= MAX_TOTAL)
 
 
 def best_side(node: Node, weights: np.ndarray, cpu: Cpu, gain: float = MIN_GAIN) -> int:

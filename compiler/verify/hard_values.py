@@ -79,7 +79,7 @@ def _zeros(_: Generator, slot: Slot) -> np.ndarray | None:
 
 
 def _scaled(scale: float, random: Generator, slot: Slot) -> np.ndarray | None:
-    """All of one magnitude: a lone outlier would upset Winograd's tiles."""
+    """All of one magnitude: a lone outlier would set the outputs' scale, and hide other errors."""
     return random.standard_normal(slot.shape) * scale if slot.is_float else None
 
 

@@ -28,17 +28,30 @@ def pick(net, choices):
     return choices[net.random.integers(len(choices))]
 
 
+def runners(target, artifact, outputs, folder):
+    if runs_here(target.cpu):
+        return [Model(artifact, threads) for threads in (1, 3, 11)]
+    return [Emulator(target.cpu, artifact, ["float32"] * outputs, folder)]
+
+
+def plain_convolution(image, weights, pads):
+    """In float64. It also gives the sum of the terms' magnitudes, which bounds what rounding can do."""
+    padded = np.pad(image.astype("f8"), [(0, 0), (0, 0), pads[::2], pads[1::2]])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), axis=(2, 3))
+    with np.errstate(invalid="ignore"):
+        pairs = [(windows, weights), (np.abs(windows), np.abs(weights))]
+        return [np.einsum("ncyxij,fcij->nfyx", *pair, optimize=True) for pair in pairs]
+
+
 def check(net, outputs, target, folder, *feeds, rtol=1e-4, **options):
     """Returns the build."""
     model = net.model(*outputs)
     built, _ = build_here(model, folder, target, verify=False, **options)
-    artifact = built.folder
-    types, evaluator = ["float32"] * len(outputs), ReferenceEvaluator(model)
-    here = runs_here(target.cpu)
-    runners = [Model(artifact, n) for n in (1, 3, 11)] if here else [Emulator(target.cpu, artifact, types, folder)]
+    evaluator = ReferenceEvaluator(model)
+    ways = runners(target, built.folder, len(outputs), folder)
     for inputs in feeds or [net.feeds]:
         expected = evaluator.run(None, inputs)
-        for runner in runners:
+        for runner in ways:
             assert_same(outputs, runner.run(inputs), expected, rtol)
     return built
 
@@ -74,6 +87,45 @@ def test_winograd_on_a_free_image(tmp_path):
     y = conv(net, net.input("batch", 40, "height", "width", name="x"), 40, 36, 3, pads=[1] * 4)
     feeds = ({"x": net.normal(n, 40, h, w)} for n, h, w in [(1, 1, 1), (3, 6, 13), (1, 45, 31)])
     assert winograd_sides(check(net, [y], shaped_like("ml_c4"), tmp_path, *feeds)) == [4]
+
+
+@pytest.mark.parametrize("row", ROWS)
+def test_winograd_keeps_an_outlier_to_the_windows_that_hold_it(row, seed, tmp_path):
+    """Each pixel of the output is judged by its own window's scale, and by no larger one."""
+    net = Net(seed=[seed, ROWS.index(row)])
+    layers = []
+    for batch, channels, sides in [(1, pick(net, [33, 70]), range(29, 40)), (2, 131, range(5, 8))]:
+        x = net.input(batch, channels, pick(net, sides), pick(net, sides))
+        units = np.float32(10.0 ** net.random.integers(-3, 4, (channels, 1, 1)))
+        weights, pads = net.normal(pick(net, [40, 67]), channels, 3, 3) / units, net.random.integers(0, 4, 4).tolist()
+        layers.append((x, units, weights, pads, net.Conv(x, weights, pads=pads)))
+    target = cramped(row)
+    built, _ = build_here(net.model(*(layer[-1] for layer in layers)), tmp_path, target, verify=False)
+    assert 0 not in winograd_sides(built)
+    runner = runners(target, built.folder, 2, tmp_path)[-1]
+
+    for fill in (np.nan, np.inf, -3.4e38, 1e20, -1e7, 0.0):
+        feeds, expected = {}, []
+        for x, units, weights, pads, _ in layers:
+            image = feeds[x] = net.normal(*net.feeds[x].shape) * units
+            top, left = net.random.integers(0, 4, 2)
+            image[..., top : top + 4, left : left + 5] = fill
+            image.flat[net.random.integers(0, image.size, 4)] = fill
+            expected.append(plain_convolution(image, weights, pads))
+        for actual, (exact, scale) in zip(runner.run(feeds), expected, strict=True):
+            fits = scale < 1e38  # beyond that, the order of a sum decides whether it overflows
+            assert (np.abs(actual[fits] - exact[fits]) <= 1e-4 * scale[fits]).all(), fill
+            assert np.isnan(actual[np.isnan(scale)]).all() and not np.isfinite(actual[np.isinf(scale)]).any()
+
+
+def test_winograd_stores_the_taps_and_transforms_them_once(tmp_path):
+    net = Net()
+    weights = net.normal(64, 64, 3, 3) / 24
+    shared = net.Identity(weights)
+    y = net.Conv(net.Conv(net.input(1, 64, 32, 32), shared, pads=[1] * 4), shared, pads=[1] * 4)
+    built = check(net, [y], shaped_like("ml_c4"), tmp_path)
+    assert winograd_sides(built) == [4, 4] and len(built.program.preparation) == 1
+    assert (built.folder / "compiled.params").stat().st_size < 1.1 * weights.nbytes
 
 
 @pytest.mark.parametrize("row", ROWS)
