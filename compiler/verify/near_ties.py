@@ -7,6 +7,7 @@ no part in this, so a faulty kernel cannot earn slack.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -57,14 +58,18 @@ class NearTies:
 
     def trials(self, inputs: Inputs, pairs: int = PAIRS) -> Iterator[list[np.ndarray]]:
         """The outputs with no noise, and then of each noisy run. They end early where the graph cannot be run."""
+        return (outputs for _, outputs in self.trials_of_each([inputs], pairs))
+
+    def trials_of_each(self, cases: Sequence[Inputs], pairs: int = PAIRS) -> Iterator[tuple[int, list[np.ndarray]]]:
+        """Each trial, with the position of its inputs. They share sessions, which are slow to open."""
         try:
             for sign in (1, -1):  # sessions repeat each other's draws, so two of them make the opposite pairs
                 session = open_graph(self._noisy, self.folder)
-                for factor in (0, *[sign] * pairs):
+                for (position, inputs), factor in itertools.product(enumerate(cases), (0, *[sign] * pairs)):
                     with np.errstate(all="ignore"):
                         outputs = session.run(None, {**inputs, SIGN: np.array(factor, np.float32)})
                     if factor or sign == 1:
-                        yield list(map(np.asarray, outputs))
+                        yield position, list(map(np.asarray, outputs))
                 del session
         except Exception as error:  # ONNX Runtime's errors share no base class
             raise_if_ours(error)  # and otherwise, with no slack, the check is only stricter

@@ -6,9 +6,11 @@ source library's own kernels disagree with each other, and we must stay within h
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import onnx
@@ -17,6 +19,8 @@ from compiler.loaders.source import Reference
 from compiler.onnx_tools.graphs import read_tensor
 from compiler.verify.cases import Case
 from compiler.verify.near_ties import NearTies
+
+Outputs: TypeAlias = list[np.ndarray]
 
 SPREAD_FACTOR, STEPS = 1.5, 2
 _KEEP_VALUES = ("Identity", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten", "Concat")
@@ -48,30 +52,37 @@ def _step_sizes(model: onnx.ModelProto, folder: Path) -> Iterator[float]:
             yield float(node is not None and _gives_steps(node))
 
 
-def _disagreements(reference: Reference, ties: NearTies, case: Case) -> Iterator[tuple[list[np.ndarray], ...]]:
-    for variant in reference.variants:
+def _disagreements(
+    reference: Reference, ties: NearTies, cases: Sequence[Case]
+) -> Iterator[tuple[int, Outputs, Outputs]]:
+    """A case's position, and two right answers to it."""
+    for (position, case), variant in itertools.product(enumerate(cases), reference.variants):
         with suppress(RuntimeError, ValueError):  # not every set of kernels runs every model
-            yield case.outputs, variant(case.inputs)
-    if not reference.variants and not case.hardness:  # a hard case gets its noisy runs only after a mismatch
-        trials = list(ties.trials(case.inputs))
-        yield from ((trials[0], trial) for trial in trials[1:])
+            yield position, case.outputs, variant(case.inputs)
+    if not reference.variants:
+        # A hard case gets its noisy runs only after a mismatch.
+        ordinary = [position for position, case in enumerate(cases) if not case.hardness]
+        exact: dict[int, Outputs] = {}
+        for number, trial in ties.trials_of_each([cases[position].inputs for position in ordinary]):
+            yield ordinary[number], exact.setdefault(number, trial), trial
 
 
-def _spreads(reference: Reference, ties: NearTies, case: Case) -> np.ndarray:
-    spreads = np.zeros(len(case.outputs))
-    for pair in _disagreements(reference, ties, case):
-        for i, (a, b) in enumerate(zip(*pair, strict=True)):
+def _spreads(reference: Reference, ties: NearTies, cases: Sequence[Case]) -> np.ndarray:
+    """The largest disagreement, by case and output."""
+    spreads = np.zeros((len(cases), len(cases[0].outputs)))
+    for position, one, other in _disagreements(reference, ties, cases):
+        for i, (a, b) in enumerate(zip(one, other, strict=True)):
             if a.shape == b.shape:
                 with np.errstate(invalid="ignore"):
                     gaps = np.abs(a.astype(np.float64) - b)
-                spreads[i] = max(spreads[i], gaps[np.isfinite(gaps)].max(initial=0))
+                spreads[position, i] = max(spreads[position, i], gaps[np.isfinite(gaps)].max(initial=0))
     return spreads
 
 
 def allow_for_quantisation(reference: Reference, ties: NearTies, cases: Sequence[Case]) -> list[float]:
     """Sets each case's slack, and returns that of the ordinary cases for each output. Hard ones do not widen it."""
     steps = np.array(list(_step_sizes(ties.model, ties.folder)))
-    spreads = [_spreads(reference, ties, case) for case in cases]
+    spreads = _spreads(reference, ties, cases)
     ordinary = np.max([spread for spread, case in zip(spreads, cases, strict=True) if not case.hardness], axis=0)
     for case, spread in zip(cases, spreads, strict=True):
         allowed = SPREAD_FACTOR * np.maximum(spread, ordinary) + STEPS * steps
