@@ -20,7 +20,6 @@ import numpy as np
 
 import forest_models
 from compiler import compile_model
-from compiler.runtime.neo_runtime import read_metadata
 from models import FOLDER
 
 ROWS = 4096
@@ -40,12 +39,12 @@ def serve_xgboost(artifact, where):
 
     class XGBoost(LazyModel):
         def _open(self, loaded, artifact):
-            signature = read_metadata(artifact)["Model"]
-            loaded.inputs, loaded.outputs = signature["Inputs"], signature["Outputs"]
+            super()._open(loaded, artifact)
+            loaded.axis = None
             loaded.model = SimpleNamespace(run=lambda x: [booster.inplace_predict(x[0], validate_features=False)])
 
     if where == "loop":
-        catalogue.ThreadPoolExecutor = lambda *_: SimpleNamespace(submit=lambda work: work())
+        catalogue.ThreadPoolExecutor = lambda *_: SimpleNamespace(submit=lambda work, *arguments: work(*arguments))
     server.serve(Settings(artifact), "127.0.0.1", 0, XGBoost)
 
 
