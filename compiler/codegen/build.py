@@ -14,12 +14,12 @@ import tvm
 from tvm import tirx
 
 from compiler.codegen import params_file
-from compiler.codegen.emit_c import emit_driver
+from compiler.codegen.emit_c import Names, emit_driver
 from compiler.codegen.llvm import llvm_target
 from compiler.gpu import program as gpu_program
 from compiler.ir.graph import Graph
 from compiler.kernels.interface import Kernel, build_function
-from compiler.lowering.program import Program
+from compiler.lowering.program import GpuKernel, Program
 from compiler.runtime.neo_runtime import CODE_FILE, WEIGHTS_FILE
 from compiler.system.dumps import dump
 from compiler.targets import Cpu, Device, Gpu, Target
@@ -73,7 +73,7 @@ def _write_objects(names: Mapping[Kernel, str], cpu: Cpu, folder: Path, progress
     return objects
 
 
-def _write_images(program: Program, gpu: Gpu, names: Mapping[Kernel, str], folder: Path) -> list[Path]:
+def _write_images(program: Program, gpu: Gpu, names: Mapping[GpuKernel, str], folder: Path) -> list[Path]:
     (folder / GPU_SOURCE).write_text(source := gpu_program.source(program, gpu, names))
     images = {folder / f"image{i}": image for i, image in enumerate(gpu_program.images(program, gpu, source))}
     for path, image in images.items():
@@ -81,9 +81,13 @@ def _write_images(program: Program, gpu: Gpu, names: Mapping[Kernel, str], folde
     return list(images)
 
 
-def kernel_names(*programs: Program) -> Mapping[Kernel, str]:
+def _kind(kernel: Kernel | GpuKernel) -> str:
+    return kernel.kind if isinstance(kernel, GpuKernel) else type(kernel).__name__.lower()
+
+
+def kernel_names(*programs: Program) -> Names:
     kernels = dict.fromkeys(kernel for program in programs for kernel in program.kernels())
-    return {kernel: f"{type(kernel).__name__.lower()}_{number}" for number, kernel in enumerate(kernels)}
+    return {kernel: f"{_kind(kernel)}_{number}" for number, kernel in enumerate(kernels)}
 
 
 def generate(
@@ -94,8 +98,10 @@ def generate(
     names = kernel_names(*programs)
     program = programs[0]
     gpu = None if program.device is Device.CPU else target.gpu
-    images = _write_images(program, gpu, names, folder) if gpu else []
-    objects = [] if gpu else _write_objects(names, target.cpu, folder, progress)
+    for_gpu = {kernel: name for kernel, name in names.items() if isinstance(kernel, GpuKernel)}
+    for_cpu = {kernel: name for kernel, name in names.items() if not isinstance(kernel, GpuKernel)}
+    images = _write_images(program, gpu, for_gpu, folder) if gpu else []
+    objects = _write_objects(for_cpu, target.cpu, folder, progress)
 
     params, driver = folder / WEIGHTS_FILE, folder / "driver.c"
     offsets, weights_digest = params_file.write_weights([b for each in programs for b in each.buffers()], params)

@@ -3,22 +3,36 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
-from compiler.gpu.schedules import schedule
 from compiler.ir import sizes
 from compiler.ir.empty_sizes import emptying_symbols
 from compiler.ir.sizes import Size, Symbol
 from compiler.kernels.bands import Bands
 from compiler.kernels.interface import Kernel
 from compiler.lowering.memory_plan import Region, plan_memory, plan_prepared
-from compiler.lowering.program import Block, Buffer, Call, Fail, If, Loop, Program, ReadSize, Require, SetSize, View
+from compiler.lowering.program import (
+    Block,
+    Buffer,
+    Call,
+    Fail,
+    GpuKernel,
+    If,
+    Loop,
+    Program,
+    ReadSize,
+    Require,
+    SetSize,
+    View,
+)
 from compiler.runtime.neo_runtime import MAIN_ENTRY
 from compiler.targets import Device, Target
 
 _FUNCTIONS = {name: f"neo_{name}({{}}, {{}})".format for name in ("add", "mul", "floordiv", "min", "max")}
 _MAX_LAYER_TEXT = 400
+Names: TypeAlias = Mapping[Kernel | GpuKernel, str]
 
 
 def c_string(text: str) -> str:
@@ -45,7 +59,7 @@ def _array(kind: str, items: Iterable[object]) -> str:
     return f"({kind}[]){{{', '.join([*map(str, items), '{0}' if kind.endswith('neo_tensor') else '0'])}}}"
 
 
-def _wrapper(kernel: Kernel, name: str) -> Iterator[str]:
+def _wrapper(kernel: Kernel | GpuKernel, name: str) -> Iterator[str]:
     count = len(kernel.tensors)
     tensors = "".join(f"t[{i}], " for i in range(count))
     yield f"int32_t {name}({'void*, ' * count}const int64_t*, int32_t*, int32_t, int32_t);"
@@ -54,7 +68,7 @@ def _wrapper(kernel: Kernel, name: str) -> Iterator[str]:
 
 
 class _Driver:
-    def __init__(self, program: Program, target: Target, names: Mapping[Kernel, str], weights: Mapping[Buffer, int]):
+    def __init__(self, program: Program, target: Target, names: Names, weights: Mapping[Buffer, int]):
         self.program = program
         self.target = target
         self.names = names
@@ -130,13 +144,12 @@ class _Driver:
 
     def launch(self, call: Call) -> str:
         kernel, number = call.kernel, self.call_numbers[id(call)]
-        if self.program.device is Device.CPU or not self.target.gpu or isinstance(kernel, Bands):
+        if not isinstance(kernel, GpuKernel):
             work = f"{_size(kernel.work(self.target.cpu))}, {int(getattr(kernel, 'one_task_per_thread', False))}"
             name = self.bands[kernel] if isinstance(kernel, Bands) else self.names[kernel]
             return f"run->launch(run, {number}, call_{name}, {self.addresses(call)}, {work})"
         places = f"(const neo_place[]){{{', '.join(map(self.place, call.arguments))}}}, {len(call.arguments)}"
-        groups = _size(schedule(kernel, self.target.gpu).groups)
-        return f"run->launch_on_gpu(run, {number}, {self.kernel_numbers[kernel]}, {places}, {groups})"
+        return f"run->launch_on_gpu(run, {number}, {self.kernel_numbers[kernel]}, {places}, {_size(kernel.groups)})"
 
     def block(self, block: Block) -> Iterator[str]:
         for statement in block:
@@ -256,7 +269,7 @@ class _Driver:
 def emit_driver(
     programs: Sequence[Program],
     target: Target,
-    names: Mapping[Kernel, str],
+    names: Names,
     weights: Mapping[Buffer, int],
     images: Sequence[str],
 ) -> str:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from compiler.artifact.metadata import Rows
+from compiler.errors import InputError
+from compiler.gpu.passes import specialised_for_gpu
 from compiler.gpu.program import lower_for_gpu
 from compiler.gpu.text import NotForGpuError
 from compiler.importer.converted import Converted
@@ -21,6 +23,8 @@ from compiler.system.dumps import dump
 from compiler.targets import Target
 from compiler.targets.catalogue import GPU_TESTING
 
+OPTIMISED_DUMP = "3-optimised.txt"
+
 
 @dataclass(frozen=True)
 class Planned:
@@ -30,16 +34,22 @@ class Planned:
     notes: list[str]  # on where it runs
 
 
-def _try_gpu(graph: Graph, target: Target, alone: bool) -> tuple[Program | None, list[str]]:
+def _try_gpu(
+    graph: Graph, target: Target, precision: str | None, alone: bool, dumps: Path | None
+) -> tuple[Program | None, list[str]]:
     notes = [f"The code runs on this device's CPU cores, not on its {target.unused}."] if target.unused else []
     if target.gpu is None:
         return None, notes
     try:
         if not alone:
             raise NotForGpuError("a table's float64 form")
-        program = lower_for_gpu(graph, target.gpu)
+        specialised = specialised_for_gpu(graph, target.gpu, precision)
+        program = lower_for_gpu(specialised, target.cpu, target.gpu)
     except NotForGpuError as error:
+        if precision == "float16":
+            raise InputError(f"--precision float16 needs the GPU, but our GPU code does not cover {error}.") from None
         return None, [*notes, f"The model was built for this device's CPU, since our GPU code does not cover {error}."]
+    dump(dumps, OPTIMISED_DUMP, specialised)
     tested = f"Our {target.gpu.device.title} code has been {GPU_TESTING[target.gpu.device]}"
     return program, [f"{tested}: check it on your GPU with `python neo_runtime.py --self-test`."]
 
@@ -50,12 +60,12 @@ def plan(name: str, model: Converted, target: Target, precision: str | None, dum
     obstacle = find_obstacle(graph)
     rows = Rows(Independent=False, Reason=obstacle) if obstacle else Rows(Independent=True)
     optimise(graph)
-    program, notes = _try_gpu(graph, target, alone=name == MAIN_ENTRY and not model.entries)
+    program, notes = _try_gpu(graph, target, precision, name == MAIN_ENTRY and not model.entries, dumps)
     if program is None:
         specialise(graph, target.cpu, precision)
         program = lower(graph, target.cpu)
         overwrite_residuals(program)
-    dump(dumps, "3-optimised.txt", graph)
+        dump(dumps, OPTIMISED_DUMP, graph)
     is_table = model.source.make_rows is not None
     program.entry = Entry(name, is_table, model.framework is Framework.XGBOOST, model.source.optional_columns)
     return Planned(graph, program, rows, notes)

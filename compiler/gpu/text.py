@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from compiler.ir import sizes
 from compiler.ir.formula import Formula
 from compiler.ir.layout import Layout
+from compiler.ir.ops import Window
 from compiler.ir.sizes import Size
 from compiler.kernels.builder import Fault
-from compiler.kernels.formulas import BoundFormula, Store
+from compiler.kernels.formulas import BoundFormula
 from compiler.kernels.scalar_ops import DIVISIONS
 
 _SIZE_FUNCTIONS = {
@@ -73,6 +74,10 @@ def size(extent: Size) -> str:
     return f"({sizes.translate(extent, lambda symbol: f'(int)size{symbol.index}', _SIZE_FUNCTIONS)})"
 
 
+def count(extents: Sequence[Size]) -> str:
+    return size(sizes.product(extents))
+
+
 def storage_type(dtype: str) -> str:
     named = {"float32": "float", "float64": "double", "float16": "u16", "bool": "u8"}
     return named.get(dtype) or f"{dtype[0]}{8 * np.dtype(dtype).itemsize}"
@@ -122,30 +127,60 @@ def unravel(flat: str, extents: Sequence[Size], prefix: str) -> tuple[str, list[
     return "\n".join(lines), names
 
 
-def _element(number: int, layout: Layout, position: Sequence[str]) -> str:
+def reached(window: Window, pixel: Sequence[str], tap: Sequence[str]) -> list[str]:
+    """The position in the input that a tap of a pixel's window reads."""
+    axes = zip(pixel, window.strides, window.before, tap, window.dilations, strict=True)
+    return [f"{at} * {stride} - {size(before)} + {step} * {dilation}" for at, stride, before, step, dilation in axes]
+
+
+def within(place: Sequence[str], extents: Sequence[Size], margins: Sequence[tuple[int, int]] | None = None) -> str:
+    """It is joined with &, since && would make a branch of each read that depends on it."""
+    axes = zip(place, extents, margins or [(0, 0)] * len(place), strict=True)
+    return " & ".join(f"((u32)({at} + {low}) < (u32){size(extent + low + high)})" for at, extent, (low, high) in axes)
+
+
+def offset(layout: Layout, position: Sequence[str]) -> str:
     terms = [f"({at}) * {size(stride)}" for at, stride in zip(position, layout.strides, strict=True) if stride != 0]
-    return f"tensor{number}[{' + '.join(terms) or 0}]"
+    return " + ".join(terms) or "0"
+
+
+def widened(stored: str, dtype: str) -> str:
+    """An element as it is stored, in the type that is computed with."""
+    return {"float16": f"from_half({stored})", "bool": f"({stored} != 0)"}.get(dtype, stored)
+
+
+def narrowed(value: str, dtype: str, stored_type: str) -> str:
+    """A value that the model holds in `dtype`, as it is stored."""
+    if stored_type != "float16":
+        return value
+    return f"to_half({value})" if dtype == "float16" else f"TO_HALF_OR_FAIL({value})"
 
 
 def load(number: int, layout: Layout, position: Sequence[str]) -> str:
-    element = _element(number, layout, position)
-    return {"float16": f"from_half({element})", "bool": f"({element} != 0)"}.get(layout.dtype, element)
+    return widened(f"tensor{number}[{offset(layout, position)}]", layout.dtype)
 
 
-def assign(number: int, layout: Layout, position: Sequence[str], value: str) -> str:
-    return f"{_element(number, layout, position)} = {f'to_half({value})' if layout.dtype == 'float16' else value};"
-
-
-def evaluate(bound: BoundFormula, first_tensor: int, position: Sequence[str]) -> tuple[str, str]:
-    """Statements, and the name of their result. A `result` in the formula is the variable of that name."""
+def evaluate(
+    bound: BoundFormula,
+    first_tensor: int,
+    position: Sequence[str],
+    result: str | None = None,
+    read: Mapping[Formula, str] | None = None,
+) -> tuple[str, str]:
+    """Statements, and the name of their value. `read` gives the parts that have been read already."""
     names: dict[Formula, str] = {}
     lines = []
     for part in bound.formula.parts():
         args = [names[arg] for arg in part.args]
-        if part.op == "const":
+        if read and part in read:
+            value = read[part]
+        elif part.op == "result":
+            assert result is not None
+            value = result
+        elif part.op == "const":
             value = literal(part.value, part.dtype)
-        elif part.op in ("result", "size", "axis"):
-            value = "result" if part.op == "result" else size(part.value) if part.op == "size" else position[part.value]
+        elif part.op in ("size", "axis"):
+            value = size(part.value) if part.op == "size" else position[part.value]
         elif part.op == "read":
             value = load(first_tensor + part.value, bound.operands[part.value], position)
         elif part.op in ("fetch", "lookup"):
@@ -167,9 +202,3 @@ def evaluate(bound: BoundFormula, first_tensor: int, position: Sequence[str]) ->
         names[part], kind = f"v{len(names)}", compute_type(part.dtype)
         lines.append(f"const {kind} {names[part]} = ({kind})({value});")
     return "\n".join(lines), names[bound.formula]
-
-
-def store(ending: Store, tensors: int, position: Sequence[str]) -> str:
-    """`tensors` counts the kernel's; the store's come last."""
-    steps, value = evaluate(ending.value, tensors - len(ending.tensors), position)
-    return f"{{\n{steps}\n{assign(tensors - 1, ending.output, position, value)}\n}}"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -51,7 +51,7 @@ class Node:
     outputs: list[Value]
     layers: tuple[str, ...]  # the source model's names for what this node computes
     formula: Formula | None = None  # a Map's whole work; for other operators, the epilogue
-    term: Formula | None = None  # what a Reduce combines
+    term: Formula | None = None  # what a Reduce combines, or Attention's scores
     body: Graph | None = None  # of a Loop, If, Arm or Chain
 
     @property
@@ -101,6 +101,26 @@ class Graph:
         for node in self.nodes:
             yield from node.body.walk() if node.body else ()
             yield node
+
+    def copy(self, copies: dict[Value, Value] | None = None) -> Graph:
+        """Returns a graph that passes can change without changing this one. The two share their constants."""
+        known = {} if copies is None else copies
+
+        def own(value: Value) -> Value:
+            return value if value.is_constant else known.setdefault(value, replace(value))
+
+        def own_reads(part: Formula) -> Formula:
+            return f.make(part.op, part.dtype, part.args, own(part.value)) if part.op in f.TENSOR_OPS else part
+
+        nodes = [
+            replace(node, inputs=list(map(own, node.inputs)), outputs=list(map(own, node.outputs)))
+            for node in self.nodes
+        ]
+        for node in nodes:
+            node.rewrite_formulas(own_reads)
+            node.body = node.body and node.body.copy(known)
+        inputs = {name: own(value) for name, value in self.inputs.items()}
+        return replace(self, inputs=inputs, outputs=[(name, own(value)) for name, value in self.outputs], nodes=nodes)
 
     def producers(self) -> dict[Value, Node]:
         return {value: node for node in self.nodes for value in node.outputs}

@@ -57,6 +57,14 @@ class MatMul:
 
 
 @dataclass(frozen=True)
+class Attention:
+    """softmax(term(queries @ keys)) @ values, for a GPU. In the node's `term`, the result is the first product's."""
+
+    dtype: str  # in which the products' operands are multiplied
+    zero_for_nan: bool  # a row that has no softmax, such as one that is wholly masked, gets weights of 0
+
+
+@dataclass(frozen=True)
 class Chain:
     """The node's body, where each node feeds the next, run on one band of rows after another."""
 
@@ -219,6 +227,7 @@ Op: TypeAlias = (
     | Reduce
     | Conv
     | MatMul
+    | Attention
     | Pool
     | Softmax
     | Normalize

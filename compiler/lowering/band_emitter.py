@@ -10,7 +10,7 @@ from compiler.kernels import bands
 from compiler.kernels.bands import Bands, Stage
 from compiler.lowering.emitter import Emitter
 from compiler.lowering.memory_plan import ALIGNMENT
-from compiler.lowering.program import Buffer, Call, View
+from compiler.lowering.program import Buffer, Call, GpuKernel, View
 
 MAX_SLOTS = 64  # and so the most threads that share the bands
 
@@ -71,7 +71,7 @@ class BandEmitter(Emitter):
         stages: list[Stage] = []
         changing: set[Buffer] = set()
         for call in calls:
-            assert not isinstance(call.kernel, Bands)
+            assert not isinstance(call.kernel, Bands | GpuKernel)
             used = _local_symbols(*(size for view in call.arguments for size in (view.offset, *view.shape)))
             once = used <= {bands.OUTER} and not any(view.buffer in changing for view in call.arguments)
             once = once and not any(self._varies(other, call.arguments[-1].buffer) for other in calls)

@@ -105,7 +105,7 @@ def _gathering(e: Emitter, op: ops.Conv, data: View, output_space: Shape) -> _Ga
     return replace(plain, data=e.contiguous_along(data, -1), reads_padding=reads_padding)
 
 
-def _split_groups(layout: Layout, groups: int) -> Layout:
+def split_groups(layout: Layout, groups: int) -> Layout:
     """[..., channels] as [groups, ..., channels / groups]."""
     width, step = layout.shape[-1] // groups, layout.strides[-1]
     return Layout(layout.dtype, (groups, *layout.shape[:-1], width), (width * step, *layout.strides))
@@ -145,7 +145,7 @@ def _weight_panels(e: Emitter, node: Node, op: ops.Conv, g: _Gathering, problem:
     if weights.is_constant:
         return constant_panels(e, _weight_matrices(weights, op, g.weight_order), tiling)
     dense = e.rearranged(e.view(weights).transpose(g.weight_order))
-    matrices = _split_groups(Layout.dense(weights.dtype, (problem.depth, weights.shape[0])), op.groups)
+    matrices = split_groups(Layout.dense(weights.dtype, (problem.depth, weights.shape[0])), op.groups)
     return computed_panels(e, dense.with_layout(matrices), tiling, problem.rows)
 
 
@@ -169,10 +169,10 @@ def _lower_dense(e: Emitter, node: Node, op: ops.Conv, data: View, destination: 
     tiling = choose_tiling(e.cpu, problem)
     g = _gathering(e, op, data, tuple(output_space))
 
-    left = g.data.with_layout(_split_groups(g.data.layout, op.groups))
+    left = g.data.with_layout(split_groups(g.data.layout, op.groups))
     right = _weight_panels(e, node, op, g, problem, tiling)
     zeros = [View.constant(np.full(tiling.chunk_depth, op.padding, data.layout.dtype))] if g.reads_padding else []
-    destination = destination.change(lambda layout: _split_groups(layout, op.groups)).merge_axes(1, len(data.shape))
+    destination = destination.change(lambda layout: split_groups(layout, op.groups)).merge_axes(1, len(data.shape))
 
     kernel = Product(
         left.layout, right.layout, destination.store(), 1, tiling, zeros=zeros[0].layout if zeros else None
@@ -184,17 +184,28 @@ def _lower_dense(e: Emitter, node: Node, op: ops.Conv, data: View, destination: 
     e.call(kernel, [left, right, *zeros, *destination.views], operations(node))
 
 
-def lower_conv(e: Emitter, node: Node, op: ops.Conv) -> None:
+def conv_operands(e: Emitter, node: Node, op: ops.Conv, result: str) -> tuple[View, Destination]:
+    """The data and the destination, both with their channels last."""
     require_room(e, node)
     source, weights = node.inputs
-    order, (filters, depth, *_) = _channels_last(len(source.shape)), weights.shape
-    e.require(source.shape[1], depth * op.groups, "the weights expect another number of channels")
+    order = _channels_last(len(source.shape))
+    channels = weights.shape[1] * op.groups
+    e.require(source.shape[1], channels, "the weights expect another number of channels")
     data = e.view(source).transpose(order)
-    data = data.slice((0,) * len(order), (*data.shape[:-1], depth * op.groups))
-    destination = e.destination(node, result_type(node), order).transpose(order)
+    data = data.slice((0,) * len(order), (*data.shape[:-1], channels))
+    return data, e.destination(node, result, order).transpose(order)
+
+
+def is_depthwise(node: Node) -> bool:
+    filters, depth, *_ = node.inputs[1].shape
+    return isinstance(node.op, ops.Conv) and depth == 1 and filters == node.op.groups > 1
+
+
+def lower_conv(e: Emitter, node: Node, op: ops.Conv) -> None:
+    data, destination = conv_operands(e, node, op, result_type(node))
     if op.winograd:
-        lower_winograd(e, node, op, data, _weight_matrices(weights, op, (2, 3, 1, 0)), destination)
-    elif depth == 1 and filters == op.groups > 1:
+        lower_winograd(e, node, op, data, _weight_matrices(node.inputs[1], op, (2, 3, 1, 0)), destination)
+    elif is_depthwise(node):
         _lower_depthwise(e, node, op.window, data, destination)
     else:
         _lower_dense(e, node, op, data, destination)

@@ -16,7 +16,7 @@ from compiler.kernels.bands import Bands
 from compiler.kernels.elementwise import Elementwise
 from compiler.kernels.formulas import BoundFormula, Store
 from compiler.kernels.interface import Kernel
-from compiler.lowering.program import Block, Buffer, Call, Require, View
+from compiler.lowering.program import Block, Buffer, Call, GpuKernel, Require, View
 from compiler.targets import Cpu
 
 MAX_TENSOR_BYTES = 64 << 30
@@ -159,7 +159,7 @@ class Emitter:
             self.views[value] = self.allocate(value.dtype, value.shape, order)
         return self.views[value]
 
-    def call(self, kernel: Kernel | Bands, arguments: Sequence[View], operations: Size = 0) -> None:
+    def call(self, kernel: Kernel | Bands | GpuKernel, arguments: Sequence[View], operations: Size = 0) -> None:
         if 0 not in arguments[-1].shape:
             self.statements.append(Call(kernel, list(arguments), self.layers, operations))
 

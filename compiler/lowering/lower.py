@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, TypeAlias
 
 from compiler.ir import ops, sizes
 from compiler.ir.graph import Graph, Node
@@ -21,6 +22,7 @@ from compiler.lowering.program import Buffer, Program, View
 from compiler.targets import Cpu, Device
 
 MAX_TERMS = 1 << 36
+Lowerings: TypeAlias = Mapping[type, Callable[[Any, Node, Any], None]]
 
 
 def _lower_map(e: Emitter, node: Node, _: ops.Map) -> None:
@@ -115,7 +117,7 @@ def _lower_slice(e: Emitter, node: Node, op: ops.Slice) -> None:
     e.views[node.output] = view.slice(op.starts, node.output.shape, op.steps)
 
 
-_LOWERINGS: dict[type, Callable[[Any, Node, Any], None]] = {
+_LOWERINGS: Lowerings = {
     ops.Map: _lower_map,
     ops.Reduce: _lower_reduce,
     ops.Conv: lower_conv,
@@ -155,12 +157,12 @@ def _require_tables(e: Emitter, node: Node) -> None:
             e.require(present, wanted, "an index is out of range, as its table is empty", equal=False)
 
 
-def _lower_nodes(e: Emitter, graph: Graph) -> None:
+def _lower_nodes(e: Emitter, graph: Graph, lowerings: Lowerings = _LOWERINGS) -> None:
     e.look_ahead(graph)
     for node in graph.nodes:
         e.layers = node.layers
         _require_tables(e, node)
-        _LOWERINGS[type(node.op)](e, node, node.op)
+        lowerings[type(node.op)](e, node, node.op)
 
 
 def _as_output(e: Emitter, view: View) -> View:
@@ -169,11 +171,13 @@ def _as_output(e: Emitter, view: View) -> View:
     return view if ready else e.rearranged(view)
 
 
-def lower(graph: Graph, cpu: Cpu, device: Device = Device.CPU) -> Program:
-    e = control.BlockEmitter(cpu, graph, _lower_nodes, device)
+def lower(graph: Graph, cpu: Cpu, device: Device = Device.CPU, own: Lowerings | None = None) -> Program:
+    """`own` has the operators that the device lowers in another way than a CPU."""
+    lower_nodes = partial(_lower_nodes, lowerings={**_LOWERINGS, **(own or {})})
+    e = control.BlockEmitter(cpu, graph, lower_nodes, device)
     for number, value in enumerate(graph.inputs.values()):
         e.views[value] = View.of(Buffer(value.dtype, value.shape, input_index=number))
-    _lower_nodes(e, graph)
+    lower_nodes(e, graph)
     outputs = []
     for name, value in graph.outputs:
         e.layers = (name,)

@@ -67,11 +67,25 @@ class View:
         return View(self.buffer, Layout(self.layout.dtype, shape, stepped), offset)
 
 
+@dataclass(frozen=True)
+class GpuKernel:
+    """A kernel as source text, which `groups` groups of a GPU's threads run."""
+
+    kind: str
+    tensors: tuple[Layout, ...]
+    body: str
+    groups: Size = field(compare=False)
+    scalar_work: Size = field(compare=False)
+
+    def work(self, cpu: Cpu) -> Size:
+        return self.scalar_work // cpu.lanes(4)
+
+
 @dataclass
 class Call:
-    """Runs a kernel on the thread pool. It is skipped when its last argument, an output, is empty."""
+    """Runs a kernel on the thread pool or the GPU. It is skipped when its last argument, an output, is empty."""
 
-    kernel: Kernel | Bands
+    kernel: Kernel | Bands | GpuKernel
     arguments: list[View]
     layers: tuple[str, ...]
     operations: Size = 0  # of those layers' products, done the plain way; for profiles
@@ -161,9 +175,9 @@ class Program:
         opening = takewhile(lambda statement: isinstance(statement, Require), self.body)
         return [statement for statement in opening if isinstance(statement, Require)]
 
-    def kernels(self) -> list[Kernel]:
+    def kernels(self) -> list[Kernel | GpuKernel]:
         """Each once, with bands as their stages."""
-        kernels: list[Kernel] = []
+        kernels: list[Kernel | GpuKernel] = []
         for call in (*self.calls(), *self.preparation):
             kernels += (
                 [stage.kernel for stage in call.kernel.stages] if isinstance(call.kernel, Bands) else [call.kernel]

@@ -1,5 +1,6 @@
 /* A libcuda.so.1 that prints each call, keeps "device" memory on the heap, and runs no kernel.
- * STAND_IN_FAILS names a function that fails; STAND_IN_OLD makes it refuse machine code, as an old driver does. */
+ * STAND_IN_FAILS names a function that fails; STAND_IN_OLD makes it refuse machine code, as an old driver does;
+ * with STAND_IN_HOPPER, the kernels are of the kind that may start early. */
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,7 +11,7 @@ static int depth;
 static int called(const char* name, long long detail, int needs_context) {
   printf("%s %lld\n", name, detail);
   fflush(stdout);
-  if (needs_context && depth != 1) abort();
+  if (needs_context && depth < 1) abort();
   return getenv("STAND_IN_FAILS") && !strcmp(getenv("STAND_IN_FAILS"), name) ? 2 : 0;
 }
 
@@ -32,6 +33,20 @@ int cuModuleGetFunction(void** function, void* module, const char* name) { retur
 int cuModuleUnload(void* module) { return IN_CONTEXT(0); }
 int cuMemFree_v2(uint64_t memory) { return free((void*)memory), IN_CONTEXT(0); }
 int cuMemAlloc_v2(uint64_t* memory, size_t bytes) { return IN_CONTEXT(bytes) ? 2 : (*memory = (uint64_t)calloc(bytes, 1), 0); }
+
+int cuMemAllocHost_v2(void** memory, size_t bytes) { return IN_CONTEXT(bytes) ? 2 : (*memory = malloc(bytes), 0); }
+int cuMemFreeHost(void* memory) { return free(memory), IN_CONTEXT(0); }
+int cuFuncGetAttribute(int* value, int attribute, void* function) { return *value = getenv("STAND_IN_HOPPER") ? 90 : 87, 0; }
+
+#ifndef BEFORE_GRAPHS
+int cuGraphCreate(void** graph, unsigned flags) { return GIVING(graph, IN_CONTEXT(0)); }
+int cuGraphDestroy(void* graph) { return IN_CONTEXT(0); }
+int cuGraphAddKernelNode(void** node, void* graph, void** after, size_t count, void* kernel) { return GIVING(node, IN_CONTEXT(count)); }
+int cuGraphAddDependencies_v2(void* graph, void** from, void** to, const char* edge, size_t count) { return IN_CONTEXT(edge[2]); }
+int cuGraphInstantiate(void** made, void* graph, void** node, char* log, size_t bytes) { return GIVING(made, IN_CONTEXT(0)); }
+int cuGraphLaunch(void* made, void* stream) { return IN_CONTEXT(0); }
+int cuGraphExecDestroy(void* made) { return IN_CONTEXT(0); }
+#endif
 
 int cuModuleLoadData(void** module, const char* image) {
   int machine_code = !memcmp(image, "\177ELF", 4);

@@ -17,14 +17,25 @@ from compiler.runtime.neo_runtime import self_test
 from compiler.targets import host_cpu
 from compiler.toolchain.zig import run_cc
 from compiler.verify import runners
-from graphs import Net, assert_matches, classifier, compile_here, load, needs_opencl, shaped_like, tiny, transformer
+from graphs import (
+    Net,
+    assert_matches,
+    classifier,
+    compile_here,
+    gpu_like,
+    load,
+    needs_opencl,
+    shaped_like,
+    tiny,
+    transformer,
+)
 
 RUN = """if True:
     import sys, numpy as np
     from compiler.runtime import Model, ModelError
     try:
         with Model(sys.argv[1]) as model:
-            for rows in (100, 100, 300):
+            for rows in (100, 100, 100, 300, 100):
                 print("run", rows, flush=True)
                 model.run(np.full((rows, 4), rows, "f4"))
     except ModelError as error:
@@ -47,7 +58,7 @@ def test_an_opencl_artifact(opencl, tmp_path):
             model.run(np.array([[1, 99]]))
         assert np.isfinite(model.run(np.array([[1, 9]]))[0]).all()
         products = [seconds for _, seconds, operations in model._profile(np.array([[1, 9]]), 1) if operations]
-        assert len(products) == 6 and min(products) > 0
+        assert len(products) == 3 and min(products) > 0  # the projections, the attention, and the last layer
     runtime = ctypes.CDLL(str(folder / "libdlr.so"))
     assert runtime.GetDLRDeviceType(bytes(folder)) == 4
     assert runtime.CreateDLRModel(ctypes.byref(ctypes.c_void_p()), bytes(folder), 1, 0) == -1
@@ -103,32 +114,58 @@ def test_cuda_options_and_the_extra(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="module")
 def driver_calls(tmp_path_factory):
+    """Runs a model of two kernels on the stand-in, and returns the lines that it printed."""
     folder = tmp_path_factory.mktemp("cuda")
-    run_cc(
-        host_cpu(), ["-shared", "-fPIC", "-O1", Path(__file__).with_name("cuda_stand_in.c")], folder / "libcuda.so.1"
-    )
-    artifact = compile_here(tiny(), folder, shaped_like("jetson_orin"), verify=False)[0]
-    return lambda **settings: python(RUN, artifact, env={"LD_LIBRARY_PATH": str(folder), **settings}).splitlines()
+    for name, flags in {"recent": [], "cuda9": ["-DBEFORE_GRAPHS"]}.items():
+        (folder / name).mkdir()
+        source = Path(__file__).with_name("cuda_stand_in.c")
+        run_cc(host_cpu(), ["-shared", "-fPIC", "-O1", *flags, source], folder / name / "libcuda.so.1")
+    net = Net()
+    model = net.model(net.Softmax(net.Softmax(net.input("batch", 4))))
+    artifact = compile_here(model, folder, shaped_like("jetson_orin"), verify=False)[0]
+
+    def calls(driver="recent", **settings):
+        return python(RUN, artifact, env={"LD_LIBRARY_PATH": str(folder / driver), **settings}).splitlines()
+
+    return calls
+
+
+def by_run(calls):
+    starts = [number for number, call in enumerate(calls) if call.startswith("run")]
+    return [calls[start + 1 : stop] for start, stop in zip(starts, [*starts[1:], None], strict=True)]
 
 
 def assert_everything_was_released(calls):
     count = Counter(call.split()[0] for call in calls)
     assert count["cuDevicePrimaryCtxRetain"] == calls.count("cuDevicePrimaryCtxRelease 0")
     assert count["cuStreamCreate"] == count["cuStreamDestroy_v2"]
+    assert count["cuGraphCreate"] == count["cuGraphDestroy"]
     return count
 
 
-def test_only_inputs_and_outputs_travel(driver_calls):
+def test_a_repeated_shape_is_one_graph_and_only_inputs_and_outputs_travel(driver_calls):
     calls = driver_calls()
-    again = calls[len(calls) - calls[::-1].index("run 100") : calls.index("run 300")]
-    assert [call for call in again if "Synchronize" not in call] == [
-        *("cuMemcpyHtoDAsync_v2 4", "cuMemcpyHtoDAsync_v2 1600"),
-        *("threads 512", "cuLaunchKernel 100"),
-        *("cuMemcpyDtoHAsync_v2 4", "cuMemcpyDtoHAsync_v2 1600"),
+    first, second, third, larger, again = by_run(calls)
+    assert "cuLaunchKernel 100" in first and "cuLaunchKernel 300" in larger
+    assert [call for call in second if "Node" in call] == ["cuGraphAddKernelNode 0", "cuGraphAddKernelNode 1"]
+    assert [call for call in third if "Synchronize" not in call] == [
+        *("cuMemcpyHtoDAsync_v2 1600", "cuGraphLaunch 0"),
+        *("cuMemcpyDtoHAsync_v2 1600", "cuMemcpyDtoHAsync_v2 4"),
     ]
-    assert "cuMemAlloc_v2 4800" in calls and "cuLaunchKernel 300" in calls
+    # The larger batch moved the memory whose addresses the graph held.
+    assert "cuGraphExecDestroy 0" in larger and "cuGraphInstantiate 0" in again
     count = assert_everything_was_released(calls)
     assert count["cuMemAlloc_v2"] == count["cuMemFree_v2"] and count["cuModuleLoadData"] == count["cuModuleUnload"] == 1
+    assert count["cuMemAllocHost_v2"] == count["cuMemFreeHost"] and count["cuGraphExecDestroy"] == 2
+
+
+def test_only_a_kernel_that_waits_for_itself_is_started_early(driver_calls):
+    links = [call for call in by_run(driver_calls(STAND_IN_HOPPER="1"))[1] if call.startswith("cuGraphAdd")]
+    assert links == ["cuGraphAddKernelNode 0", "cuGraphAddKernelNode 0", "cuGraphAddDependencies_v2 1"]
+
+
+def test_a_driver_without_graphs_launches_each_kernel(driver_calls):
+    assert "cuLaunchKernel 100" in by_run(driver_calls("cuda9"))[2]
 
 
 def test_an_old_driver_gets_ptx(driver_calls):
@@ -144,9 +181,32 @@ def test_an_old_driver_gets_ptx(driver_calls):
         ("cuModuleLoadData", "cannot load the model's kernels"),
         ("cuMemAlloc_v2", "CUDA failed in cuMemAlloc_v2: out of memory"),
         ("cuLaunchKernel", "CUDA failed in cuLaunchKernel"),
+        ("cuMemAllocHost_v2", "CUDA failed in cuMemAllocHost_v2: out of memory"),
+        ("cuGraphAddKernelNode", "CUDA failed in cuGraphAddKernelNode"),
+        ("cuGraphInstantiate", "CUDA failed in cuGraphInstantiate"),
     ],
 )
 def test_a_failing_driver_gives_an_error(driver_calls, function, message):
     calls = driver_calls(STAND_IN_FAILS=function)
     assert message in next(call for call in calls if call.startswith("error"))
     assert_everything_was_released(calls)
+
+
+def test_float16_is_verified_and_refuses_an_input_that_overflows(tmp_path):
+    folder, result = compile_here(transformer(), tmp_path, gpu_like("ml_g5"), precision="float16")
+    assert 1e-5 < result.metadata["Verification"]["Float32Error"] < 5e-3 and self_test(folder)
+    folder, _ = compile_here(classifier(), tmp_path, gpu_like("ml_g5"), precision="float16")
+    with Model(folder) as model:
+        with pytest.raises(ModelError, match="without --precision float16 for this input: a value is beyond 65,504"):
+            model.run(np.full((1, 3, 12, 12), 7e4, "f4"))
+        assert np.isfinite(model.run(np.ones((1, 3, 12, 12), "f4"))[0]).all()
+
+
+def test_float16_is_refused_where_it_would_gain_nothing(tmp_path):
+    for target in ("ml_c5", "ml_p3", "LINUX_X86_64_NVIDIA"):
+        with pytest.raises(InputError, match=r"needs an NVIDIA GPU of sm_75 or later.*ml_g4dn"):
+            compile_here(classifier(), tmp_path, target, precision="float16")
+    net = Net()
+    model = net.model(*net.TopK(net.MatMul(net.input(2, 8), net.normal(8, 8)), [3], outputs=2))
+    with pytest.raises(InputError, match="float16 needs the GPU, but our GPU code does not cover TopK"):
+        compile_here(model, tmp_path, "ml_g5", precision="float16")

@@ -22,10 +22,11 @@ from compiler.loaders.source import LoadSettings
 from compiler.onnx_tools.session import open_session
 from compiler.request.job import Job
 from compiler.runtime import Model
-from compiler.targets import find_target, host_cpu, runs_here
+from compiler.targets import Device, find_target, host_cpu, runs_here
 from compiler.targets.emulators import qemu_command
 from compiler.verify import stage
 from compiler.verify.emulator import Emulator
+from exported_tests import assert_same, export
 
 HOSTILE = '</td><script>document.title="run"</script><img src=x onerror=alert(1)> & $body "\''
 
@@ -120,6 +121,15 @@ def shaped_like(target):
     return replace(row, cpu=row.cpu.in_instructions_of(host_cpu()))
 
 
+def gpu_like(target):
+    """That target's GPU kernels, on this machine's OpenCL device. NEO_TEST_TARGET names a real one instead."""
+    if "NEO_TEST_TARGET" in os.environ:
+        return find_target(os.environ["NEO_TEST_TARGET"])
+    needs_opencl()
+    row = shaped_like(target)
+    return replace(row, gpu=replace(row.gpu, device=Device.OPENCL))
+
+
 def needs_qemu(target):
     if not qemu_command(find_target(target).cpu):
         pytest.skip(f"needs qemu-user and the C library for {target}")
@@ -195,15 +205,6 @@ def reference(model, feeds):
     return open_session(model.SerializeToString()).run(None, feeds)
 
 
-def assert_same(names, actual, expected, rtol=1e-4):
-    for name, ours, theirs in zip(names, actual, expected, strict=True):
-        if theirs.dtype.kind == "f":
-            scale = np.abs(theirs[np.isfinite(theirs)]).max(initial=0)
-            np.testing.assert_allclose(ours, theirs, rtol, rtol / 10 * scale, err_msg=name, strict=True)
-        else:
-            np.testing.assert_array_equal(ours, theirs, err_msg=name, strict=True)
-
-
 def assert_close(actual, expected, name=""):
     """To a tabular library's outputs, whose float types vary between its versions."""
     for ours, theirs in zip(actual, expected, strict=True):
@@ -211,11 +212,18 @@ def assert_close(actual, expected, name=""):
         np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-5, err_msg=name)
 
 
-def assert_matches(net, outputs, *feeds, target=None, rtol=1e-4):
-    """Our artifact and ONNX Runtime agree on every output. NEO_TEST_TARGET moves the test to a GPU or an emulator."""
+def assert_matches(net, outputs, *feeds, target=None, rtol=1e-4, **options):
+    """Our artifact and ONNX Runtime agree on every output. NEO_TEST_TARGET moves the test to a GPU or an emulator.
+
+    With NEO_TEST_EXPORT, a test for CUDA is not run, but saved in that folder for a machine that has the GPU.
+    """
     model, target = net.model(*outputs), target or find_target(os.environ.get("NEO_TEST_TARGET", "host"))
     with tempfile.TemporaryDirectory() as work:
-        folder, result = compile_here(model, work, target, verify=False)
+        folder, result = compile_here(model, work, target, verify=False, **options)
+        if "NEO_TEST_EXPORT" in os.environ and result.metadata["Requirements"]["TargetDeviceType"] == "gpu":
+            cases = [(inputs, reference(model, inputs)) for inputs in feeds or [net.feeds]]
+            export(folder, cases, rtol, Path(os.environ["NEO_TEST_EXPORT"]))
+            return
         types = [output["dtype"] for output in result.metadata["Model"]["Outputs"]]
         ours = Model(folder, threads=3) if runs_here(target.cpu) else Emulator(target.cpu, folder, types, Path(work))
         for inputs in feeds or [net.feeds]:

@@ -3,17 +3,16 @@
 import numpy as np
 import pytest
 
-from graphs import Net, assert_matches, needs_opencl, shaped_like
+from compiler.targets import find_target
+from graphs import Net, assert_matches, gpu_like, shaped_like
 
-ROWS = ["ml_c5", "ml_c4", "ml_c6g", "rk3399"]  # the last on its GPU, where there is an OpenCL device
+ROWS = ["ml_c5", "ml_c4", "ml_c6g", "rk3399", "ml_p5"]
 CHANNELS = [1, 2, 3, 5, 8, 15, 16, 17, 24, 33, 70]
 
 
 @pytest.fixture(params=ROWS)
 def target(request):
-    if request.param == "rk3399":
-        needs_opencl()
-    return shaped_like(request.param)
+    return (gpu_like if find_target(request.param).gpu else shaped_like)(request.param)
 
 
 @pytest.fixture

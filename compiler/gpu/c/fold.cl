@@ -9,16 +9,3 @@ for (int first = lane; first < $length; first += $width * $block) {
   const $type a = $name, b = part;
   $name = $combine;
 }
-#if $width > 1
-partial[THREAD] = $name;
-BARRIER();
-for (int gap = $width / 2; gap > 0; gap /= 2) {
-  if (lane < gap) {
-    const $type a = partial[THREAD], b = partial[THREAD + gap];
-    partial[THREAD] = $combine;
-  }
-  BARRIER();
-}
-$name = partial[THREAD - lane];
-BARRIER();
-#endif

@@ -5,6 +5,5 @@ const int lane = THREAD % $width, wanted = GROUP * (THREADS / $width) + THREAD /
 $position
 $folds
 for (int at = lane; wanted == row && at < $stored; at += $width) {
-  const $type result = $result;
   $store
 }

@@ -1,16 +1,20 @@
-/* Depthwise convolution and pooling: one thread for each element, with the channels across threads. */
+/* Depthwise convolution and pooling: one thread for each pack of $width channels of a pixel. */
 const int element = GROUP * THREADS + THREAD;
 if (element >= $count) return;
 $position
-$type total = $start;
+$type totals[$width];
+for (int part = 0; part < $width; part++) totals[part] = $start;
 int counted = 0;
+#pragma unroll $unrolled
 for (int tap = 0; tap < $taps; tap++) {
   $place
   counted += $counts;
-  if ($inside) {
-    const $type a = total, b = $term;
-    total = $combine;
+  const bool inside = $inside;
+  $reads
+#pragma unroll
+  for (int part = 0; part < $width; part++) {
+    const $type a = totals[part], b = $term;
+    if (inside) totals[part] = $combine;
   }
 }
-const $type result = $averaged ? total / max(counted, 1) : total;
 $store

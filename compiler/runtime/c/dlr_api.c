@@ -174,6 +174,7 @@ int GetDLRInput(DLRModelHandle* handle, const char* name, void* out) {
   if (input->bytes < 0 && self->active == session) return neo_fail(NEO_BAD_CALL, "Input '%s' has not been set.", name);
   if (input->given_width || self->active != session)
     return neo_fail(NEO_BAD_CALL, "Input '%s' was given in another type or width, so it cannot be read back.", name);
+  if (session->gpu && neo_gpu_check_process()) return -1;
   return give_bytes(out, input->borrowed ? input->borrowed : input->memory.data, input->bytes);
 }
 
@@ -239,6 +240,7 @@ int GetDLROutputPtr(DLRModelHandle* handle, int index, const void** out) {
   ENTRY(active);
   TENSOR(output);
   if (!session->has_outputs) return neo_fail(NEO_BAD_CALL, "There are no outputs: the model has not run, or its last run failed.");
+  if (session->gpu && neo_gpu_check_process()) return -1;
   GIVE(out, session->outputs[index].data);
 }
 

@@ -2,6 +2,7 @@
 #ifndef NEO_GPU_H_
 #define NEO_GPU_H_
 
+#include <stdbool.h>
 #include <stddef.h>
 
 #include "neo_abi.h"
@@ -11,7 +12,7 @@ typedef union {
   void* opencl;
 } neo_gpu_memory;
 
-/* Work is done in the order given. Only `read` and `wait` wait for it; what `write` takes must last until then. */
+/* Work is done in the order given. The memory that `write` and `read` take must last until `wait` returns. */
 typedef struct {
   size_t state_bytes;  /* the first argument of every function points to this many, zeroed at first */
   size_t memory_bytes; /* of a neo_gpu_memory, as a kernel's argument */
@@ -24,11 +25,22 @@ typedef struct {
   int (*read)(void*, void* data, neo_gpu_memory memory, size_t offset, size_t bytes);
   int (*launch)(void*, int kernel, size_t groups, size_t threads, void** arguments, const size_t* sizes, int count);
   int (*wait)(void*);
+
+  /* Host memory that the GPU copies at full speed. Null where the driver has none. */
+  int (*allocate_host)(void*, void** memory, size_t bytes);
+  void (*release_host)(void*, void* memory);
+
+  /* Recordings, which launch many kernels in one call. Null where the driver has none. */
+  bool (*record)(void*);                     /* if true, launches are noted and not made, until `stop` */
+  int (*stop)(void*, void** recording);      /* a null pointer discards them */
+  int (*replay)(void*, void* recording);
+  void (*forget)(void*, void* recording);
 } neo_launcher;
 
 extern const neo_launcher neo_cuda_launcher, neo_opencl_launcher;
 
-/* Opens the first of `names` that exists, and fills `functions` from `symbols`. Both lists end with a null pointer. */
-int neo_open_driver(const char* api, const char* const* names, const char* const* symbols, void* functions);
+/* Opens the first of `names` that exists, and fills `functions` from `symbols`. Both lists end with a null pointer.
+ * Symbols after the first `required` may be missing, and are then null. */
+int neo_open_driver(const char* api, const char* const* names, const char* const* symbols, int required, void* functions);
 
 #endif

@@ -1,4 +1,4 @@
-/* The launcher for NVIDIA's driver API. It needs no CUDA toolkit, and calls nothing newer than CUDA 7. */
+/* The launcher for NVIDIA's driver API. It needs no CUDA toolkit, and nothing newer than CUDA 7. */
 #include "errors.h"
 #include "gpu.h"
 #include "libc.h"
@@ -19,20 +19,47 @@
   F(cuModuleUnload, void*)                                                                                        \
   F(cuMemAlloc_v2, uint64_t*, size_t)                                                                             \
   F(cuMemFree_v2, uint64_t)                                                                                       \
+  F(cuMemAllocHost_v2, void**, size_t)                                                                            \
+  F(cuMemFreeHost, void*)                                                                                         \
+  F(cuFuncGetAttribute, int*, int, void*)                                                                         \
   F(cuMemcpyHtoDAsync_v2, uint64_t, const void*, size_t, void*)                                                   \
   F(cuMemcpyDtoHAsync_v2, void*, uint64_t, size_t, void*)                                                         \
   F(cuLaunchKernel, void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void*, void**, void**)
+/* Graphs came with CUDA 10, and the last of these with 12.3. */
+#define GRAPH_FUNCTIONS(F)                                                  \
+  F(cuGraphCreate, void**, unsigned)                                        \
+  F(cuGraphDestroy, void*)                                                  \
+  F(cuGraphAddKernelNode, void**, void*, void**, size_t, const kernel_node*) \
+  F(cuGraphInstantiate, void**, void*, void**, char*, size_t)               \
+  F(cuGraphLaunch, void*, void*)                                            \
+  F(cuGraphExecDestroy, void*)                                              \
+  F(cuGraphAddDependencies_v2, void*, void**, void**, const graph_edge*, size_t)
+#define COUNT(name, ...) +1
 #define MEMBER(name, ...) int (*name)(__VA_ARGS__);
 #define SYMBOL(name, ...) #name,
 #define CALL(name, ...) check(cuda, cuda->api.name(__VA_ARGS__), "CUDA failed in " #name)
 #define NON_BLOCKING 1
+#define ATTRIBUTE_PTX_VERSION 5
+#define FIRST_THAT_AWAITS 90 /* see AWAIT_EARLIER_KERNELS in the kernels' prelude.h */
+
+typedef struct {
+  void* function;
+  unsigned groups[3], threads[3], shared_bytes;
+  void **arguments, **extra;
+} kernel_node;
+
+typedef struct {
+  unsigned char from_port, to_port, type, reserved[5];
+} graph_edge;
 
 typedef struct {
   struct {
     FUNCTIONS(MEMBER)
+    GRAPH_FUNCTIONS(MEMBER)
   } api;
   int device;
   void *context, *stream, *module, **kernels;
+  void *graph, *last_node; /* while recording */
 } cuda_state;
 
 enum { CUDA_ERROR_OUT_OF_MEMORY = 2 };
@@ -68,9 +95,9 @@ static int load_kernels(cuda_state* cuda, const neo_gpu_code* code) {
 }
 
 static int open_cuda(void* state, const neo_gpu_code* code, int index) {
-  static const char *const names[] = {"libcuda.so.1", NULL}, *const symbols[] = {FUNCTIONS(SYMBOL) NULL};
+  static const char *const names[] = {"libcuda.so.1", NULL}, *const symbols[] = {FUNCTIONS(SYMBOL) GRAPH_FUNCTIONS(SYMBOL) NULL};
   cuda_state* cuda = state;
-  if (neo_open_driver("CUDA", names, symbols, &cuda->api) ||
+  if (neo_open_driver("CUDA", names, symbols, 0 FUNCTIONS(COUNT), &cuda->api) ||
       check(cuda, cuda->api.cuInit(0), "There is no CUDA device") ||
       check(cuda, cuda->api.cuDeviceGet(&cuda->device, index), "There is no CUDA device with that number") ||
       CALL(cuDevicePrimaryCtxRetain, &cuda->context, cuda->device))
@@ -110,16 +137,62 @@ static int write_memory(void* state, neo_gpu_memory memory, const void* data, si
 
 static int read_memory(void* state, void* data, neo_gpu_memory memory, size_t offset, size_t bytes) {
   cuda_state* cuda = state;
-  return CALL(cuMemcpyDtoHAsync_v2, data, memory.cuda + offset, bytes, cuda->stream) ? -1 : wait_for_work(cuda);
+  return CALL(cuMemcpyDtoHAsync_v2, data, memory.cuda + offset, bytes, cuda->stream);
+}
+
+static int allocate_host(void* state, void** memory, size_t bytes) {
+  cuda_state* cuda = state;
+  return CALL(cuMemAllocHost_v2, memory, bytes);
+}
+
+static void release_host(void* state, void* memory) { ((cuda_state*)state)->api.cuMemFreeHost(memory); }
+
+/* Whether the kernel itself waits for the one before it, so that it may start while that one still runs. */
+static bool starts_early(cuda_state* cuda, void* function) {
+  int version = 0;
+  cuda->api.cuFuncGetAttribute(&version, ATTRIBUTE_PTX_VERSION, function);
+  return cuda->api.cuGraphAddDependencies_v2 && version >= FIRST_THAT_AWAITS;
+}
+
+/* The graph is built node by node. Capturing a stream would make some calls in the process's other threads fail. */
+static int add_node(cuda_state* cuda, const kernel_node* node) {
+  static const graph_edge programmatic = {.from_port = 1, .type = 1};
+  void* previous = cuda->last_node;
+  bool early = previous && starts_early(cuda, node->function);
+  size_t awaited = previous && !early;
+  if (CALL(cuGraphAddKernelNode, &cuda->last_node, cuda->graph, awaited ? &previous : NULL, awaited, node)) return -1;
+  return early ? CALL(cuGraphAddDependencies_v2, cuda->graph, &previous, &cuda->last_node, &programmatic, 1) : 0;
 }
 
 static int launch(void* state, int kernel, size_t groups, size_t threads, void** arguments, const size_t* sizes, int count) {
   cuda_state* cuda = state;
   (void)sizes, (void)count;
+  if (cuda->graph) return add_node(cuda, &(kernel_node){cuda->kernels[kernel], {groups, 1, 1}, {threads, 1, 1}, 0, arguments, NULL});
   return CALL(cuLaunchKernel, cuda->kernels[kernel], groups, 1, 1, threads, 1, 1, 0, cuda->stream, arguments, NULL);
 }
 
+static bool record(void* state) {
+  cuda_state* cuda = state;
+  cuda->last_node = NULL;
+  return cuda->api.cuGraphCreate && !cuda->api.cuGraphCreate(&cuda->graph, 0);
+}
+
+static int stop(void* state, void** recording) {
+  cuda_state* cuda = state;
+  int status = recording ? CALL(cuGraphInstantiate, recording, cuda->graph, NULL, NULL, 0) : 0;
+  cuda->api.cuGraphDestroy(cuda->graph);
+  cuda->graph = NULL;
+  return status;
+}
+
+static int replay(void* state, void* recording) {
+  cuda_state* cuda = state;
+  return CALL(cuGraphLaunch, recording, cuda->stream);
+}
+
+static void forget(void* state, void* recording) { ((cuda_state*)state)->api.cuGraphExecDestroy(recording); }
+
 const neo_launcher neo_cuda_launcher = {
     sizeof(cuda_state), sizeof(uint64_t), open_cuda, close_cuda, attach, allocate, release, write_memory, read_memory,
-    launch, wait_for_work,
+    launch, wait_for_work, allocate_host, release_host, record, stop, replay, forget,
 };

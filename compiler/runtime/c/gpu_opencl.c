@@ -88,7 +88,7 @@ static int open_opencl(void* state, const neo_gpu_code* code, int index) {
       "libOpenCL.so.1", "libOpenCL.so", "libmali.so", VENDOR "libOpenCL.so", VENDOR "egl/libGLES_mali.so", NULL,
   };
   opencl_state* cl = state;
-  if (neo_open_driver("OpenCL", names, symbols, &cl->api) || find_device(cl, index) ||
+  if (neo_open_driver("OpenCL", names, symbols, sizeof cl->api / sizeof(void*), &cl->api) || find_device(cl, index) ||
       MAKE(cl->context, clCreateContext, NULL, 1, &cl->device, NULL, NULL) ||
       MAKE(cl->queue, clCreateCommandQueue, cl->context, cl->device, 0) || build(cl, code))
     return -1;
@@ -123,7 +123,7 @@ static int write_memory(void* state, neo_gpu_memory memory, const void* data, si
 
 static int read_memory(void* state, void* data, neo_gpu_memory memory, size_t offset, size_t bytes) {
   opencl_state* cl = state;
-  return CALL(clEnqueueReadBuffer, cl->queue, memory.opencl, 1, offset, bytes, data, 0, NULL, NULL);
+  return CALL(clEnqueueReadBuffer, cl->queue, memory.opencl, 0, offset, bytes, data, 0, NULL, NULL);
 }
 
 static int launch(void* state, int kernel, size_t groups, size_t threads, void** arguments, const size_t* sizes, int count) {
@@ -141,5 +141,5 @@ static int wait_for_work(void* state) {
 
 const neo_launcher neo_opencl_launcher = {
     sizeof(opencl_state), sizeof(void*), open_opencl, close_opencl, attach, allocate, release, write_memory, read_memory,
-    launch, wait_for_work,
+    launch, wait_for_work, NULL, NULL, NULL, NULL, NULL, NULL,
 };

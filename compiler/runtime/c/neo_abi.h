@@ -4,14 +4,14 @@
 
 #include <stdint.h>
 
-#define NEO_ABI_VERSION 3
+#define NEO_ABI_VERSION 4
 #define NEO_MODEL_SYMBOL "neo_compiled_model"
 #define NEO_DIGEST_BYTES 32
 
 /* Kernels may read, but never write, this far past the end of any buffer. */
 #define NEO_OVERREAD_BYTES 256
 
-enum neo_fault { NEO_FAULT_NONE, NEO_FAULT_INDEX, NEO_FAULT_DIVISION, NEO_FAULT_VALUE, NEO_FAULT_KINDS };
+enum neo_fault { NEO_FAULT_NONE, NEO_FAULT_INDEX, NEO_FAULT_DIVISION, NEO_FAULT_VALUE, NEO_FAULT_RANGE, NEO_FAULT_KINDS };
 enum neo_device { NEO_DEVICE_CPU = 1, NEO_DEVICE_CUDA = 2, NEO_DEVICE_OPENCL = 4 }; /* DLPack's numbers */
 
 /* Tensors lie in spaces on the model's device: the weights, then one for each input, then the arena's regions. */

@@ -13,6 +13,7 @@ static const char* const FAULTS[] = {
     [NEO_FAULT_INDEX] = "An index is out of range",
     [NEO_FAULT_DIVISION] = "An integer is divided by zero",
     [NEO_FAULT_VALUE] = "The source model refuses a value, such as NaN, infinity or an unknown category, or its nearest neighbours tie,",
+    [NEO_FAULT_RANGE] = "The model must be compiled without --precision float16 for this input: a value is beyond 65,504",
 };
 
 static long long from_environment(const char* name, long long most, long long otherwise) {
@@ -50,6 +51,7 @@ static int wait_for_gpu(const neo_session* session) {
 
 static int32_t launch_on_gpu(neo_run* run, int32_t call, int32_t kernel, const neo_place* tensors, int32_t count, int64_t groups) {
   neo_session* session = (neo_session*)run;
+  if (!groups) return 0; /* another kernel suits these sizes better */
   if (session->profile && wait_for_gpu(session)) return -1;
   double start = session->profile ? os_seconds() : 0;
   if (neo_gpu_launch(session->gpu, call, kernel, tensors, count, run->sizes, groups)) return -1;
@@ -153,13 +155,17 @@ neo_handle* neo_open(const char* library_path, const char* params_path, int devi
   return NULL;
 }
 
+static void free_host_block(neo_session* session, neo_block* block) {
+  session->gpu ? neo_gpu_free_host(session->gpu, block) : neo_block_free(block);
+}
+
 static void close_entry(neo_session* session) {
-  neo_gpu_close(session->gpu);
-  for (int i = 0; session->outputs && i < session->model->output_count; i++) neo_block_free(&session->outputs[i].copy);
+  for (int i = 0; session->outputs && i < session->model->output_count; i++) free_host_block(session, &session->outputs[i].copy);
   for (int i = 0; session->inputs && i < session->model->input_count; i++) {
-    neo_block_free(&session->inputs[i].memory);
+    free_host_block(session, &session->inputs[i].memory);
     free(session->inputs[i].shape);
   }
+  neo_gpu_close(session->gpu);
   for (int i = 0; session->regions && i < session->model->region_count; i++) neo_block_free(&session->regions[i]);
   neo_run* run = &session->run;
   void* parts[] = {session->inputs, session->outputs, session->regions, session->profile, run->spaces,
@@ -290,13 +296,14 @@ int neo_session_set_input(neo_session* session, int index, neo_given given) {
     return neo_fail(NEO_NO_RESOURCES, "Input '%s' has shape %s, over the limit of %lld MiB (NEO_MEMORY_LIMIT_MB).",
                     spec->name, show_shape(shown, shape, spec->rank, NULL), (long long)(limit >> 20));
   if (count && !given.data) return neo_fail(NEO_BAD_CALL, "The data for input '%s' is a null pointer.", spec->name);
-  if (neo_block_reserve(&input->memory, count * spec->element_bytes)) return -1;
+  int64_t bytes = count * spec->element_bytes;
+  if (session->gpu ? neo_gpu_reserve_host(session->gpu, &input->memory, bytes) : neo_block_reserve(&input->memory, bytes)) return -1;
 
   for (int axis = 0; axis < spec->rank; axis++) input->shape[axis] = shape[axis];
   bool is_wide = spec->element_bytes == sizeof(double);
   input->given_width = shape == padded || (given.float64 && !is_wide) ? given.shape[1] : 0;
   input->given_float64 = given.float64 || is_wide;
-  input->bytes = count * spec->element_bytes;
+  input->bytes = bytes;
   input->borrowed = given.borrow ? given.data : NULL;
   if (!given.borrow) copy_input(input, spec, given.data);
   session->run.spaces[NEO_INPUT_SPACE(index)] = input->memory.data;
@@ -341,24 +348,25 @@ static int run_on_cpu(neo_session* session) {
 
 static int run_on_gpu(neo_session* session) {
   const neo_model* model = session->model;
-  if (neo_gpu_check_process()) return -1;
   int failed = neo_gpu_begin(session->gpu);
   for (int i = 0; !failed && i < model->input_count; i++)
     failed = neo_gpu_write(session->gpu, NEO_INPUT_SPACE(i), session->inputs[i].memory.data, session->inputs[i].bytes);
-  failed = failed || model->run(&session->run) || wait_for_gpu(session);
+  failed = failed || neo_gpu_run(session->gpu, &session->run, !session->profile);
   for (int i = 0; !failed && i < model->output_count; i++) {
     neo_output* output = &session->outputs[i];
     int64_t bytes = neo_element_count(output_shape(session, i), model->outputs[i].rank) * model->outputs[i].element_bytes;
-    failed = neo_block_reserve(&output->copy, bytes) ||
+    failed = neo_gpu_reserve_host(session->gpu, &output->copy, bytes) ||
              neo_gpu_read(session->gpu, output->copy.data, session->run.outputs[i], bytes);
     output->data = output->copy.data;
   }
+  failed = failed || wait_for_gpu(session);
   neo_gpu_end(session->gpu);
   return failed;
 }
 
 int neo_session_run(neo_session* session) {
   neo_handle* handle = session->handle;
+  if (session->gpu && neo_gpu_check_process()) return -1;
   if (atomic_flag_test_and_set(&handle->running))
     return neo_fail(NEO_BAD_CALL, "This handle is already running. Give each thread a handle of its own.");
   if (handle->pool && neo_pool_is_orphaned(handle->pool)) neo_set_threads(handle, handle->threads, handle->pinned);

@@ -1,0 +1,12 @@
+/* Puts the chunks that were read into shared memory, unless they went there directly. */
+#if !($direct && DIRECT_COPIES)
+#pragma unroll
+for (int i = 0; i < $loads; i++) {
+  $slot
+  if (!($owned)) continue;
+  $tile_pack converted;
+#pragma unroll
+  for (int part = 0; part < $chunk_length; part++) converted.at[part] = $converted;
+  ($tile)[$place] = $same ? *($tile_pack*)&$held[i] : converted;
+}
+#endif
