@@ -56,7 +56,7 @@ def build(job: Job, model: Converted, work: Path, report: Report) -> CompileResu
     from compiler.codegen.build import Build, generate, link
     from compiler.codegen.placement import plan
     from compiler.packaging.metadata import describe_build
-    from compiler.packaging.package import measure_sizes, package
+    from compiler.packaging.package import add_tokenizer, measure_sizes, package
     from compiler.verify.cases import stored_arrays
     from compiler.verify.stage import verify
 
@@ -78,6 +78,7 @@ def build(job: Job, model: Converted, work: Path, report: Report) -> CompileResu
 
     report("package")
     metadata["Verification"] = verdict.record
+    add_tokenizer(model.source.tokenizer, metadata, folder)
     archive = package(folder, metadata, stored_arrays(verdict.cases, job.keep_samples), job.build_time)
     sizes = measure_sizes(model.source.files, builds[0], archive)
     notes = [*model.source.notes, *notes_on(job.options, model.framework, target), *plans[0].notes, *verdict.notes]

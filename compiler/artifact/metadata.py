@@ -65,6 +65,17 @@ class Verification(TypedDict):
     Answers: NotRequired[Answers]
 
 
+class Text(TypedDict):
+    """How a model that carries its tokeniser answers for a text."""
+
+    Task: str  # classification, embedding or features
+    TruncatedLength: int | None  # in tokens; an embedding's text is always cut to it
+    TruncatedSide: str
+    Prompt: str  # goes before every text
+    Padding: int | None  # the token with which texts may share a call; None where padding changes the answer
+    Scores: NotRequired[str]  # what turns a classifier's logits into scores: softmax, sigmoid or none
+
+
 class RuntimeMetadata(TypedDict):
     """The part that loading needs."""
 
@@ -76,6 +87,7 @@ class RuntimeMetadata(TypedDict):
 class Metadata(RuntimeMetadata):
     Entries: NotRequired[dict[str, Signature]]  # those after the first, from format 2
     Rows: NotRequired[Rows]  # version 0.1 did not record it
+    Text: NotRequired[Text]
     Compilation: Compilation
     Digests: dict[str, Any]
     Verification: Verification

@@ -45,6 +45,7 @@ class Converted:
         if graph is None:
             gc.collect()  # frees the previous target's graph
             graph = relax_to_graph(self._module)
+        graph.size_rules = self.source.size_rules
         dump(dumps, "1-relax.txt", self._module)
         dump(dumps, "2-imported.txt", graph)
         if not self.more_targets:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -15,7 +15,7 @@ from compiler.ir import formula as f
 from compiler.ir import ops, sizes
 from compiler.ir.formula import Formula
 from compiler.ir.narrow import NarrowWeights
-from compiler.ir.sizes import Shape, Symbol
+from compiler.ir.sizes import Shape, SizeRule, Symbol
 
 
 @dataclass(eq=False)
@@ -95,6 +95,7 @@ class Graph:
     symbols: list[Symbol]
     nodes: list[Node]
     operators: dict[str, str] = field(default_factory=dict)  # each source layer's kind
+    size_rules: Sequence[SizeRule] = ()
 
     def walk(self) -> Iterator[Node]:
         """Every node, with those of bodies before their owner."""

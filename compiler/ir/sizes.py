@@ -226,3 +226,21 @@ def symbols(size: Size) -> frozenset[Symbol]:
         for atom in monomial:
             found |= {atom} if isinstance(atom, Symbol) else symbols(atom.left) | symbols(atom.right)
     return frozenset(found)
+
+
+@dataclass(frozen=True)
+class SizeRule:
+    """`left` must equal `right` or, if not `equal`, be at least `right`. Its symbols count only by their names."""
+
+    left: Size
+    right: Size
+    equal: bool
+    reason: str
+
+    @property
+    def always_holds(self) -> bool:
+        return self.left == self.right or (not self.equal and lower_bound(self.left - self.right) >= 0)
+
+    def holds(self, chosen: Mapping[str, int]) -> bool:
+        left, right = (evaluate(side, lambda symbol: chosen[symbol.name]) for side in (self.left, self.right))
+        return left == right if self.equal else left >= right

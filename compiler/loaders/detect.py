@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from compiler.errors import InputError
+from compiler.loaders.huggingface.folder import CONFIG, model_folders
 from compiler.loaders.pickles.compression import decompressed
 from compiler.request.frameworks import TITLES, Framework
 from compiler.system.blame import raise_if_ours
@@ -125,10 +126,27 @@ def list_names(files: Sequence[Path]) -> str:
     return names + (f" and {len(files) - _NAMES_SHOWN} more" if len(files) > _NAMES_SHOWN else "")
 
 
+def is_pytorch_program(path: Path) -> bool:
+    """Whether it is TorchScript or an exported program, and not weights alone."""
+    try:
+        with zipfile.ZipFile(path) as bundle:
+            return any(name.endswith(("/constants.pkl", "/archive_format")) for name in bundle.namelist())
+    except (zipfile.BadZipFile, OSError):
+        return False
+
+
+def _is_export(path: Path) -> bool:
+    return path.suffix.lower() == ".onnx" or is_pytorch_program(path)
+
+
 def _candidates(files: Sequence[Path]) -> dict[Framework, Path]:
     """Files that are also named like models outrank the rest, such as pickled training arguments."""
     found = [(path, kind) for path in files if (kind := looks_like(path))]
     named = [(path, kind) for path, kind in found if path.suffix.lower() in _SUFFIXES.get(kind, ())]
+    for folder in model_folders(files):
+        # Other formats inside it are copies or its training's leftovers, unless one was put beside it to be compiled.
+        exports = [(path, kind) for path, kind in named if path.parent == folder]
+        return {kind: path for path, kind in exports if _is_export(path)} or {Framework.HUGGINGFACE: folder / CONFIG}
     return {kind: path for path, kind in named or found}
 
 
@@ -146,6 +164,10 @@ def other_framework_hint(files: Sequence[Path], asked: Framework) -> str:
     found = _candidates(files)
     if not found:
         refuse_catboost(files)
+    if model_folders(files):  # its copies in other formats may be asked for
+        copies = {looks_like(path) for path in files if looks_like(path) is not Framework.PYTORCH or _is_export(path)}
+        if asked is Framework.HUGGINGFACE or asked in copies:
+            return ""
     suffixes = [suffix for kind, known in _SUFFIXES.items() if TITLES[kind] == TITLES[asked] for suffix in known]
     unrecognised = [path for path in files if path.suffix.lower() in suffixes and looks_like(path) is None]
     if not found or unrecognised or TITLES[asked] in (TITLES[kind] for kind in found):

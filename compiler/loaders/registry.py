@@ -22,6 +22,7 @@ _LOADERS = {
     Framework.XGBOOST: "tabular.loader.XGBoostModelLoader",
     Framework.LIGHTGBM: "tabular.loader.LightGBMModelLoader",
     Framework.SKLEARN: "tabular.sklearn.loader.SklearnModelLoader",
+    Framework.HUGGINGFACE: "huggingface.loader.HuggingFaceModelLoader",
 }
 
 # The extra in `setup.cfg`, and the modules that it brings.
@@ -34,6 +35,7 @@ _EXTRAS = {
     Framework.XGBOOST: ("xgboost", ("xgboost",)),
     Framework.LIGHTGBM: ("lightgbm", ("lightgbm",)),
     Framework.SKLEARN: ("sklearn", ("sklearn", "lz4", "pandas")),
+    Framework.HUGGINGFACE: ("huggingface", ("torch", "onnxscript", "transformers")),
 }
 
 

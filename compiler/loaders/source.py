@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from compiler.artifact.metadata import Text
 from compiler.artifact.signature import TensorSpec
+from compiler.ir.sizes import SizeRule
 from compiler.request.compiler_options import CompilerOptions
 
 if TYPE_CHECKING:
@@ -33,6 +35,12 @@ class LoadSettings:
 
 
 @dataclass(frozen=True)
+class Tokenizer:
+    content: str  # of a tokenizer.json
+    use: Text | None  # None where the artifact only carries it, and its outputs are not answers for a whole text
+
+
+@dataclass(frozen=True)
 class SourceModel:
     graph: onnx.ModelProto
     folder: Path  # of the graph's external data
@@ -44,6 +52,8 @@ class SourceModel:
     alternative: Callable[[], SourceModel] | None = None  # another conversion, should this graph not import
     make_rows: Callable[[np.random.Generator, int], np.ndarray] | None = None  # that suit a tabular model
     entries: Mapping[str, SourceModel] = field(default_factory=dict)  # the model's other forms, such as for float64
+    size_rules: Sequence[SizeRule] = ()  # where the graph is right for only some of the inputs' sizes
+    tokenizer: Tokenizer | None = None
     scratch: object = None  # a temporary folder that must last as long as this
 
     @property

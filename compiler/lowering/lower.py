@@ -19,6 +19,7 @@ from compiler.lowering.emitter import Destination, Emitter, Operands, inherited_
 from compiler.lowering.forests import lower_forest
 from compiler.lowering.products import lower_matmul
 from compiler.lowering.program import Buffer, Program, View
+from compiler.lowering.size_checks import in_plain_words, require_rules
 from compiler.targets import Cpu, Device
 
 MAX_TERMS = 1 << 36
@@ -177,6 +178,7 @@ def lower(graph: Graph, cpu: Cpu, device: Device = Device.CPU, own: Lowerings | 
     e = control.BlockEmitter(cpu, graph, lower_nodes, device)
     for number, value in enumerate(graph.inputs.values()):
         e.views[value] = View.of(Buffer(value.dtype, value.shape, input_index=number))
+    require_rules(e, graph)
     lower_nodes(e, graph)
     outputs = []
     for name, value in graph.outputs:
@@ -184,5 +186,5 @@ def lower(graph: Graph, cpu: Cpu, device: Device = Device.CPU, own: Lowerings | 
         outputs.append((name, _as_output(e, e.view(value))))
     inputs = {name: e.view(value) for name, value in graph.inputs.items()}
     # These checks depend only on the inputs' dimensions, so a bad shape is refused before any work.
-    body = [*e.checks.values(), *e.statements]
+    body = [*(in_plain_words(check, graph) for check in e.checks.values()), *e.statements]
     return Program(inputs, outputs, e.symbols, body, device, graph.operators, e.preparation or [])

@@ -16,6 +16,8 @@ from compiler.kernels.interface import Kernel
 from compiler.runtime.neo_runtime import MAIN_ENTRY
 from compiler.targets import Cpu, Device
 
+SIZE_MARK = "\x01"
+
 
 @dataclass(eq=False)
 class Buffer:
@@ -98,7 +100,7 @@ class Require:
     left: Size
     right: Size
     equal: bool
-    message: str
+    message: str  # one that holds SIZE_MARK is a whole sentence, with `right` in that place
 
 
 @dataclass

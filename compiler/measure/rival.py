@@ -20,7 +20,8 @@ from compiler.runtime.neo_runtime import element_errors
 from compiler.system.blame import raise_if_ours
 from compiler.system.timing import run_times
 
-_EAGER = (Framework.PYTORCH, Framework.KERAS)  # their references run one operator at a time
+# Their references run one operator at a time.
+_EAGER = (Framework.PYTORCH, Framework.HUGGINGFACE, Framework.KERAS)
 
 
 def _tuned_session(source: SourceModel, inputs: Inputs, threads: int) -> Callable[[Any], list[np.ndarray]]:
@@ -85,7 +86,7 @@ class Rival:
                 reference = Reference(reference.name, _tuned_session(source, inputs, threads))
             elif framework is Framework.TFLITE:
                 reference = Reference(reference.name.partition("'")[0], _tuned_interpreter(source, inputs, threads))
-            elif framework is Framework.PYTORCH:
+            elif framework in (Framework.PYTORCH, Framework.HUGGINGFACE):
                 sys.modules["torch"].set_num_threads(threads)
             else:
                 threads = 1

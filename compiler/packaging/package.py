@@ -16,11 +16,20 @@ import numpy as np
 from compiler.artifact.metadata import Metadata
 from compiler.artifact.npz import write_arrays
 from compiler.codegen.build import Build
+from compiler.loaders.source import Tokenizer
 from compiler.packaging.metadata import write_metadata
 from compiler.packaging.standalone import standalone_runtime
 from compiler.request.job import ARCHIVE_NAME
-from compiler.runtime.neo_runtime import CHECK_FILE, CODE_FILE, WEIGHTS_FILE, artifact_files, runtime_file
+from compiler.runtime.neo_runtime import (
+    CHECK_FILE,
+    CODE_FILE,
+    TOKENIZER_FILE,
+    WEIGHTS_FILE,
+    artifact_files,
+    runtime_file,
+)
 from compiler.targets.host import usable_threads
+from compiler.version import file_digest
 
 _BLOCK_BYTES = 1 << 20
 _ALWAYS_DEFLATED = 4 << 20  # this much unpacks in no time
@@ -66,12 +75,13 @@ class _Gzip:
         self.file.write(_LAST_BLOCK + struct.pack("<II", self.checksum, self.size % 2**32))
 
 
-def _write_archive(folder: Path, system: str, archive: Path, build_time: int) -> None:
+def _write_archive(folder: Path, metadata: Metadata, archive: Path, build_time: int) -> None:
+    system = metadata["Requirements"]["System"]
     with archive.open("wb") as file, ThreadPoolExecutor(usable_threads()) as pool:
         stream: Any = _Gzip(file, pool)
         with tarfile.open(fileobj=stream, mode="w|", bufsize=_BLOCK_BYTES) as tar:
             tar.copybufsize = _BLOCK_BYTES  # type: ignore[attr-defined]
-            for name in artifact_files(system):
+            for name in artifact_files(system, TOKENIZER_FILE in metadata["Digests"]):
                 entry = tarfile.TarInfo(name)
                 entry.size = (folder / name).stat().st_size
                 entry.mtime = build_time
@@ -81,6 +91,14 @@ def _write_archive(folder: Path, system: str, archive: Path, build_time: int) ->
         stream.finish()
 
 
+def add_tokenizer(tokenizer: Tokenizer | None, metadata: Metadata, folder: Path) -> None:
+    if tokenizer:
+        (folder / TOKENIZER_FILE).write_text(tokenizer.content, "utf-8")
+        metadata["Digests"][TOKENIZER_FILE] = file_digest(folder / TOKENIZER_FILE)
+        if tokenizer.use:
+            metadata["Text"] = tokenizer.use
+
+
 def package(folder: Path, metadata: Metadata, check: Mapping[str, np.ndarray], build_time: int) -> Path:
     """Completes the artifact in `folder`, and returns the archive that it packs beside that."""
     write_metadata(metadata, folder)
@@ -88,7 +106,7 @@ def package(folder: Path, metadata: Metadata, check: Mapping[str, np.ndarray], b
     with (folder / CHECK_FILE).open("wb") as file:
         write_arrays(file, check)
     archive = folder.with_name(ARCHIVE_NAME)
-    _write_archive(folder, metadata["Requirements"]["System"], archive, build_time)
+    _write_archive(folder, metadata, archive, build_time)
     return archive
 
 

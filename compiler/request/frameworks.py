@@ -21,6 +21,7 @@ class Framework(StrEnum):
     DARKNET = "darknet"
     SKLEARN = "sklearn"
     LIGHTGBM = "lightgbm"
+    HUGGINGFACE = "huggingface"
 
     @classmethod
     def _missing_(cls, value: object) -> Framework | None:
@@ -39,6 +40,7 @@ TITLES = {
     Framework.DARKNET: "Darknet",
     Framework.SKLEARN: "scikit-learn",
     Framework.LIGHTGBM: "LightGBM",
+    Framework.HUGGINGFACE: "Hugging Face",
 }
 
 

@@ -38,6 +38,7 @@ METADATA_FILE = "compiled.meta"
 CODE_FILE = "compiled.so"
 WEIGHTS_FILE = "compiled.params"
 CHECK_FILE = "check.npz"
+TOKENIZER_FILE = "tokenizer.json"
 MAIN_ENTRY = "main"
 WIDE_ENTRY = "float64"
 _RUNTIMES = {"Windows": "dlr.dll", "Darwin": "libdlr.dylib"}
@@ -57,10 +58,10 @@ def loaded_files(system: str) -> list[str]:
     return [METADATA_FILE, runtime_file(system), CODE_FILE, WEIGHTS_FILE]
 
 
-def artifact_files(system: str) -> list[str]:
+def artifact_files(system: str, has_tokenizer: bool = False) -> list[str]:
     """Lists every file in the archive's order. The metadata is first, so that reading it unpacks nothing else."""
     metadata, *rest = loaded_files(system)
-    return [metadata, CHECK_FILE, "neo_runtime.py", "dlr.h", *rest]
+    return [metadata, *[TOKENIZER_FILE] * has_tokenizer, CHECK_FILE, "neo_runtime.py", "dlr.h", *rest]
 
 
 class _Inflated:
@@ -144,11 +145,12 @@ def unpack(archive: Path, folder: Path, names: Sequence[str]) -> None:
             pass
 
 
-def _metadata_text(artifact: Path) -> bytes:
+def read_file(artifact: Path, name: str) -> bytes:
+    """One file of an archive or a folder."""
     if not artifact.is_file():
-        return (artifact / METADATA_FILE).read_bytes()
+        return (artifact / name).read_bytes()
     with _reading(artifact) as tar:
-        _, content = next(_files_in(artifact, tar, [METADATA_FILE]))
+        _, content = next(_files_in(artifact, tar, [name]))
         return bytes(content.read())
 
 
@@ -168,7 +170,7 @@ def read_metadata(artifact: str | os.PathLike[str]) -> dict[str, Any]:
     """The content of compiled.meta, from an archive or a folder. The rest of an archive is not read."""
     path = Path(artifact)
     try:
-        metadata: dict[str, Any] = json.loads(_metadata_text(path))
+        metadata: dict[str, Any] = json.loads(read_file(path, METADATA_FILE))
         version = int(metadata["FormatVersion"])
         if version > FORMAT_VERSION:
             raise bad_artifact(f"The artifact has format version {version}. Use the neo_runtime.py inside it.")

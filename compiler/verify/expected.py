@@ -14,7 +14,7 @@ from compiler.verify.branches import Branches, compared_sizes
 from compiler.verify.cases import Case, answer, make_cases
 from compiler.verify.cost import Cost
 from compiler.verify.coverage import Coverage
-from compiler.verify.free_sizes import choose_shapes, empty_shapes, shapes_around
+from compiler.verify.free_sizes import choose_shapes, empty_shapes, shapes_around, single_shapes
 from compiler.verify.hard_cases import HardCases
 from compiler.verify.hard_values import searching_kinds
 from compiler.verify.inputs import InputMaker
@@ -44,11 +44,12 @@ def _other_sizes(reference: Reference, maker: InputMaker, build: Build) -> Itera
                 yield replace(case, hardness=f"sizes around {extent}")
 
 
-def _empty_cases(reference: Reference, maker: InputMaker, build: Build) -> Iterator[Case]:
-    for name, shapes in empty_shapes(build.program):
-        with suppress(InputError):
-            case = answer(reference, next(maker.attempts(shapes, seed=0)), from_user=False)
-            yield replace(case, hardness=f"a size of 0 for {name!r}")
+def _least_sizes(reference: Reference, maker: InputMaker, build: Build) -> Iterator[Case]:
+    for size, find_shapes in enumerate((empty_shapes, single_shapes)):
+        for name, shapes in find_shapes(build.program):
+            with suppress(InputError):
+                case = answer(reference, next(maker.attempts(shapes, seed=0)), from_user=False)
+                yield replace(case, hardness=f"a size of {size} for {name!r}")
 
 
 def _candidates(hard: HardCases, maker: InputMaker, build: Build, branches: Branches) -> Iterator[Case]:
@@ -72,7 +73,7 @@ def expected_outputs(
     ordinary = make_cases(reference, maker, choices, samples, MIN_QUANTISED_CASES if quantised else MIN_CASES)
 
     hard_cases = HardCases(reference, maker.roles, ordinary, cost.multiply_adds, half)
-    hard = list(_empty_cases(reference, maker, build))
+    hard = list(_least_sizes(reference, maker, build))
     if not maker.make_rows:  # a table's ordinary rows are hard already
         hard += hard_cases.every_kind()
 

@@ -23,6 +23,7 @@ _SEARCHES = (
 _ROUND = (8, 16, 32, 64, 128, 224, 256)  # a network that halves an image and doubles it again wants one of these
 _MAX_WORK = 2e9  # vector operations; past the first, a larger run is not worth its time
 _MAX_ELEMENTS = 1 << 24
+_MOST_SINGLES = 6
 
 
 def work_at(work: Sequence[Size], chosen: Sizes) -> int:
@@ -109,6 +110,15 @@ def empty_shapes(program: Program) -> Iterator[tuple[str, Shapes]]:
     for symbol in usual:
         chosen = _repair(program.opening_checks(), usual | {symbol: 0}) if symbol.least == 0 else None
         if chosen and chosen[symbol] == 0:
+            yield symbol.name, input_shapes(program, chosen)
+
+
+def single_shapes(program: Program) -> Iterator[tuple[str, Shapes]]:
+    """For each free dimension, its name and small shapes in which it is 1 while another is not."""
+    usual = _first_allowed(program, 2, _SMALL[2:]) or {}
+    for symbol in list(usual)[:_MOST_SINGLES]:
+        chosen = _repair(program.opening_checks(), usual | {symbol: 1})
+        if chosen and chosen[symbol] == 1 and max(chosen.values()) > 1:
             yield symbol.name, input_shapes(program, chosen)
 
 

@@ -16,7 +16,7 @@ import numpy as np
 import onnx
 
 from compiler.loaders.source import Reference
-from compiler.onnx_tools.graphs import read_tensor
+from compiler.onnx_tools.graphs import constant_value, read_tensor
 from compiler.verify.cases import Case
 from compiler.verify.near_ties import NearTies
 
@@ -42,12 +42,22 @@ def _step_sizes(model: onnx.ModelProto, folder: Path) -> Iterator[float]:
     """For each output; 0 where it is not quantised."""
     producers = {name: node for node in model.graph.node for name in node.output}
     constants = {tensor.name: tensor for tensor in model.graph.initializer}
+
+    def scale_of(name: str) -> np.ndarray | None:
+        source = producers.get(name)
+        if source is None:
+            return read_tensor(constants[name], folder) if name in constants else None
+        if source.op_type == "Constant":
+            return constant_value(source, folder)
+        return scale_of(source.input[0]) if source.op_type in ("Cast", "Identity") else None
+
     for output in model.graph.output:
         node = producers.get(output.name)
         while node and node.op_type in _KEEP_VALUES:
             node = producers.get(node.input[0])
-        if node and node.op_type == "DequantizeLinear" and node.input[1] in constants:
-            yield float(read_tensor(constants[node.input[1]], folder).max())
+        scale = scale_of(node.input[1]) if node and node.op_type == "DequantizeLinear" else None
+        if scale is not None:
+            yield float(scale.max())
         else:
             yield float(node is not None and _gives_steps(node))
 

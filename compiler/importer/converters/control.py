@@ -21,11 +21,20 @@ ENDLESS = 2**31 - 1  # exporters write "no limit" as the largest int32 or int64
 MAX_UNROLLED = 256
 
 
+def _only_squeezes(node: OnnxNode) -> bool:
+    """Whether it is PyTorch's `squeeze` of a free dimension. That dimension stays, since a rank cannot change."""
+    arms = (node.attribute(name).node for name in ("then_branch", "else_branch"))
+    then, otherwise = ([inner.op_type for inner in arm if inner.op_type != "Constant"] for arm in arms)
+    return (then, otherwise) == (["Squeeze"], ["Identity"])
+
+
 def if_(node: OnnxNode) -> list[Tensor]:
     assert node.subgraph is not None
     then, otherwise = (partial(node.subgraph, node.attribute(name), []) for name in ("then_branch", "else_branch"))
     if isinstance(node.inputs[0], np.ndarray):
         return then() if np.all(node.inputs[0]) else otherwise()
+    if _only_squeezes(node):
+        return otherwise()
     return write_if(node, node.ops.reshape(node.inputs[0], []), then, otherwise)
 
 

@@ -21,9 +21,9 @@ _UNSEEN_READS = {
 _STORED = ("prim::Constant", "prim::GetAttr")
 
 
-def _refusal(name: object) -> InputError:
+def data_refusal(name: object) -> InputError:
     return InputError(
-        "TVM cannot convert the PyTorch model: it branches on, or takes a size from, the values of its "
+        "The PyTorch model branches on, or takes a size from, the values of its "
         f"data ({name}). Rewrite that part with torch.where, or compile the two sides apart."
     )
 
@@ -37,7 +37,7 @@ def refuse_unseen_reads(module: Any) -> None:
             continue
         operand = node.inputsAt(place)
         if isinstance(operand.type(), torch.TensorType) and operand.node().kind() not in _STORED:
-            raise _refusal(node.kind().replace("::", "."))
+            raise data_refusal(node.kind().replace("::", "."))
 
 
 def _reads_values(node: Any) -> bool:
@@ -65,4 +65,4 @@ def refuse_traced_reads(graph: Any) -> None:
         if node.op == "placeholder" or any(owners[operand] in from_data for operand in node.all_input_nodes):
             from_data.add(owners[node])
             if _reads_values(node):
-                raise _refusal(node.target)
+                raise data_refusal(node.target)

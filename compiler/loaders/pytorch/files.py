@@ -57,14 +57,6 @@ def is_exported_program(path: Path) -> bool:
     return exported
 
 
-def is_program(path: Path) -> bool:
-    try:
-        with zipfile.ZipFile(path) as bundle:
-            return any(name.endswith(("/constants.pkl", "/archive_format")) for name in bundle.namelist())
-    except (zipfile.BadZipFile, OSError):
-        return False
-
-
 def _pickled_calls(data: bytes) -> Iterator[str]:
     for opcode, argument, _ in pickletools.genops(data):
         if opcode.name in ("STACK_GLOBAL", "INST", "EXT1", "EXT2", "EXT4"):

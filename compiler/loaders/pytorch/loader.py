@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import inspect
 import itertools
 import zipfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,33 +17,27 @@ import torch
 
 from compiler.artifact.npz import read_inputs
 from compiler.artifact.signature import TensorSpec, show_shape
-from compiler.errors import CompileError, InputError
+from compiler.errors import InputError
+from compiler.ir.sizes import SizeRule
 from compiler.loaders.base import AbstractModelLoader
+from compiler.loaders.detect import is_pytorch_program
 from compiler.loaders.pytorch import to_onnx
-from compiler.loaders.pytorch.files import is_exported_program, is_program, stored_code, traced_inputs
+from compiler.loaders.pytorch.bfloat16 import has_bfloat16, in_float32
+from compiler.loaders.pytorch.files import is_exported_program, stored_code, traced_inputs
+from compiler.loaders.pytorch.handlers import build_model, find_handler
+from compiler.loaders.pytorch.model_outputs import register_model_outputs
+from compiler.loaders.pytorch.modules import convert_module, open_reference
+from compiler.loaders.pytorch.replay import needs_replay, replayed
 from compiler.loaders.pytorch.saved_graphs import move_to_cpu, refuse_training_mode, training_notes
-from compiler.loaders.pytorch.signature import dtype_name, example, flat_outputs, ordered_names
-from compiler.loaders.source import Reference, SourceModel
+from compiler.loaders.pytorch.signature import dtype_name, example, ordered_names, output_names, readable_shapes
+from compiler.loaders.pytorch.size_rules import size_rules
+from compiler.loaders.pytorch.state import refuse_state, state_refusal, written_buffers
+from compiler.loaders.pytorch.vision_operators import define_vision_operators
+from compiler.loaders.source import SourceModel
 from compiler.request.frameworks import Framework
 from compiler.request.input_config import InputConfig, PartialSpec, read_dtype, resolve_inputs, with_shared_batch
-from compiler.system.blame import raise_if_ours
 
 _MAX_GUESSES = 32
-
-
-def _open_reference(call: Callable[..., Any]) -> Reference:
-    def run(inputs: Mapping[str, np.ndarray]) -> list[np.ndarray]:
-        with torch.no_grad(), torch.jit.optimized_execution(False):
-            result = call(*(torch.from_numpy(array.copy()) for array in inputs.values()))
-        return [tensor.detach().numpy().copy() for tensor in flat_outputs(result).values()]
-
-    torch.set_num_threads(1)
-    return Reference(f"PyTorch {torch.__version__}", run)
-
-
-def _output_names(result: Any, inputs: Sequence[TensorSpec]) -> list[str]:
-    taken = {spec.name for spec in inputs}
-    return [f"{name}_" if name in taken else name for name in flat_outputs(result)]
 
 
 def _guesses(inputs: list[TensorSpec], unknown: list[str], floats: str) -> Iterator[list[TensorSpec]]:
@@ -55,20 +51,61 @@ def _guesses(inputs: list[TensorSpec], unknown: list[str], floats: str) -> Itera
         yield [replace(spec, dtype=types.get(spec.name, spec.dtype)) for spec in inputs]
 
 
+def _first_conversion(routes: Sequence[Callable[[], SourceModel]], report_last: bool) -> SourceModel:
+    """The routes after it remain as its alternative, should its graph not import."""
+    first, *rest = routes
+    others = partial(_first_conversion, rest, report_last) if rest else None
+    try:
+        with to_onnx.converting():
+            return replace(first(), alternative=others)
+    except InputError as error:
+        if others is None:
+            raise
+        try:
+            return others()
+        except InputError as later:
+            raise (later if report_last else error) from None
+
+
 class PyTorchModelLoader(AbstractModelLoader):
     framework = Framework.PYTORCH
 
     def _read(self) -> SourceModel:
-        programs = list(filter(is_program, self._with_suffix(".pt", ".pth", ".pt2")))  # a checkpoint may lie beside it
-        path = programs[0] if len(programs) == 1 else self._only_file(".pt", ".pth", ".pt2")
+        define_vision_operators()
+        programs = list(filter(is_pytorch_program, self._with_suffix(".pt", ".pth", ".pt2")))
+        handler = None if programs else find_handler(self._files)
+        if handler:
+            self._require_trust(f"weights that only its own code can load, with model_fn in {handler.name}")
+            module = build_model(handler)
+            source = (
+                self._script(module, handler) if isinstance(module, torch.jit.ScriptModule) else self._module(module)
+            )
+            source = replace(source, files=self._files)
+        else:
+            # A checkpoint may lie beside the program.
+            module, source = self._saved(programs[0] if len(programs) == 1 else self._only_file(".pt", ".pth", ".pt2"))
+        return in_float32(source) if has_bfloat16(module) else source
+
+    def _saved(self, path: Path) -> tuple[Any, SourceModel]:
         with self._loading(path):
             exported = is_exported_program(path)
             with zipfile.ZipFile(path) as bundle:
                 for code in stored_code(bundle, exported):
                     self._require_trust(code)
+                register_model_outputs(bundle)
             with path.open("rb") as file:
                 model = torch.export.load(file) if exported else torch.jit.load(file, map_location="cpu").eval()
-        return self._exported(model, path) if exported else self._script(model, path)
+        return model, self._exported(model, path) if exported else self._script(model, path)
+
+    def _module(self, module: Any) -> SourceModel:
+        parameters = inspect.signature(module.forward).parameters.values()
+        own = [it.name for it in parameters if it.kind in (it.POSITIONAL_ONLY, it.POSITIONAL_OR_KEYWORD)]
+        least = sum(it.name in own and it.default is it.empty for it in parameters)
+        takes_any = any(it.kind is it.VAR_POSITIONAL for it in parameters)
+        names = ordered_names(self._config) if takes_any else self._names(own, least)
+        inputs, examples, result = self._inputs(module, names if self._config.inputs else names[:least], [])
+        refuse_state(module, module, examples)
+        return convert_module(module, inputs, examples, output_names(result, inputs))
 
     def _names(self, own: Sequence[str], least: int) -> list[str]:
         names = ordered_names(self._config) or list(own)
@@ -87,7 +124,7 @@ class PyTorchModelLoader(AbstractModelLoader):
         if not all(isinstance(value, torch.Tensor) for value in values):
             raise InputError("The exported program has an input that is not a tensor. Export it with tensors only.")
         names, tensors = self._names(program.graph_signature.user_inputs, len(values)), list[Any](values)
-        shapes = [tuple(n if isinstance(n, int) else str(n) for n in tensor.shape) for tensor in tensors]
+        shapes = readable_shapes(tensors)
         inputs = self._resolve(
             {n: PartialSpec(s, dtype_name(t)) for n, s, t in zip(names, shapes, tensors, strict=True)}
         )
@@ -98,24 +135,17 @@ class PyTorchModelLoader(AbstractModelLoader):
             arguments, keywords = torch.utils._pytree.tree_unflatten(flat, program.call_spec.in_spec)
             return module(*arguments, **keywords)
 
+        if changed := written_buffers(program):
+            raise state_refusal(changed)
         made = {node.name: node.meta.get("val") for node in program.graph.nodes}
         results = [made.get(name, name) for name in program.graph_signature.user_outputs]
-        outputs = _output_names(torch.utils._pytree.tree_unflatten(results, program.call_spec.out_spec), inputs)
-        graph = self._converted(lambda: to_onnx.from_program(program, inputs, outputs))
-        return SourceModel(graph, path.parent, inputs, [path], lambda: _open_reference(call))
+        outputs = output_names(torch.utils._pytree.tree_unflatten(results, program.call_spec.out_spec), inputs)
+        with to_onnx.converting():
+            rules = size_rules(program, inputs)
+            graph = to_onnx.from_program(program, inputs, outputs)
+        return SourceModel(graph, path.parent, inputs, [path], lambda: open_reference(call), size_rules=rules)
 
-    @staticmethod
-    def _converted(convert: Callable[[], onnx.ModelProto]) -> onnx.ModelProto:
-        try:
-            return convert()
-        except CompileError:
-            raise
-        except Exception as error:  # the exporters raise every kind
-            raise_if_ours(error)
-            raise to_onnx.failure(error) from error
-
-    def _script_inputs(self, module: Any, traced: list[PartialSpec]) -> tuple[list[TensorSpec], list[Any], Any]:
-        """The inputs, example tensors, and the model's result for them."""
+    def _script_names(self, module: Any) -> list[str]:
         arguments = module.forward.schema.arguments[1:]
         least = sum(not argument.has_default_value() for argument in arguments)
         names = self._names([argument.name for argument in arguments], least)
@@ -125,6 +155,12 @@ class PyTorchModelLoader(AbstractModelLoader):
                 raise InputError(
                     f"The model's input {argument.name!r} is a {argument.type}. Only tensors are supported."
                 )
+        return names
+
+    def _inputs(
+        self, module: Any, names: list[str], traced: list[PartialSpec]
+    ) -> tuple[list[TensorSpec], list[Any], Any]:
+        """The inputs, example tensors, and the model's result for them."""
         recorded = dict(zip(names, traced, strict=True)) if len(traced) == len(names) else {}
         samples = read_inputs(self._settings.sample_inputs, names) if self._settings.sample_inputs else {}
 
@@ -141,12 +177,13 @@ class PyTorchModelLoader(AbstractModelLoader):
 
         floats = next((dtype_name(p) for p in module.parameters() if p.is_floating_point()), "float32")
         errors = []
-        for guess in _guesses(inputs, [name for name in names if name not in types], floats):
-            examples = [example(spec, like.get(spec.name), samples.get(spec.name)) for spec in guess]
+        guesses = _guesses(inputs, [name for name in names if name not in types], floats)
+        for integer, guess in itertools.product((1, 0), guesses):  # a length must not be 0, and a first offset must be
+            examples = [example(spec, like.get(spec.name), samples.get(spec.name), integer) for spec in guess]
             try:
                 with torch.no_grad(), torch.jit.optimized_execution(False):
                     return guess, examples, module(*(tensor.clone() for tensor in examples))
-            except (RuntimeError, torch.jit.Error) as error:
+            except (RuntimeError, torch.jit.Error, IndexError, ValueError, AssertionError) as error:
                 errors.append(error)
         shown = ", ".join(f"{spec.name!r} {show_shape(spec.shape)}" for spec in inputs)
         was = f" It was traced with {', '.join(show_shape(like[name]) for name in names)}." if recorded else ""
@@ -159,31 +196,31 @@ class PyTorchModelLoader(AbstractModelLoader):
             raise InputError(f"Framework cannot load {path.name!r}: the module has no forward method.")
         move_to_cpu(module)
         notes = training_notes(module)
-        inputs, examples, result = self._script_inputs(module, traced_inputs(path))
-        outputs = _output_names(result, inputs)
+        traced = traced_inputs(path) if is_pytorch_program(path) else []
+        inputs, examples, result = self._inputs(module, self._script_names(module), traced)
+        outputs = output_names(result, inputs)
+        refuse_state(module, module, examples)
+        fixed = all(isinstance(extent, int) for spec in inputs for extent in spec.shape)
+        if notes and not fixed:
+            raise InputError(f"{notes[0]} As it is, it compiles only with every dimension fixed.")
 
-        def source(graph: onnx.ModelProto) -> SourceModel:
-            return SourceModel(graph, path.parent, inputs, [path], lambda: _open_reference(module), notes)
-
-        def retraced() -> SourceModel:
-            return source(
-                self._converted(lambda: to_onnx.from_program(to_onnx.retrace(module, examples), inputs, outputs))
+        def source(graph: onnx.ModelProto, rules: Sequence[SizeRule] = ()) -> SourceModel:
+            return SourceModel(
+                graph, path.parent, inputs, [path], lambda: open_reference(module), notes, size_rules=rules
             )
 
-        # Retracing takes more models, but it is slower, and it fixes every size.
-        fixed = all(isinstance(extent, int) for spec in inputs for extent in spec.shape)
-        try:
-            if not notes:  # the direct route would switch batch norm to its running statistics
-                return replace(
-                    source(to_onnx.from_script(module, examples, inputs, outputs)),
-                    alternative=retraced if fixed else None,
-                )
-        except Exception as error:
-            raise_if_ours(error)
-            if not fixed:
-                raise InputError(
-                    f"{to_onnx.failure(error).message} With every dimension fixed, it may compile."
-                ) from error
-        if not fixed:
-            raise InputError(f"{notes[0]} As it is, it compiles only with every dimension fixed.")
-        return retraced()
+        def direct() -> SourceModel:
+            return source(to_onnx.from_script(module, examples, inputs, outputs))
+
+        def retraced() -> SourceModel:
+            return source(to_onnx.from_program(to_onnx.retrace(module, examples), inputs, outputs))
+
+        def interpreted() -> SourceModel:
+            converted = convert_module(replayed(module), inputs, examples, outputs)
+            return source(converted.graph, converted.size_rules)
+
+        # The direct route is the quickest, and alone keeps branches on data. But it would switch a batch norm in
+        # training mode to its running statistics. Retracing takes the most operators, and fixes every size.
+        if needs_replay(module) and not notes:
+            return _first_conversion([interpreted, *[retraced] * fixed], report_last=False)
+        return _first_conversion([*[direct] * (not notes), retraced if fixed else interpreted], report_last=True)

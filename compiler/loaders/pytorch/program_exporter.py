@@ -13,6 +13,7 @@ from torch.onnx._internal.exporter import _core, _registration, _tensors
 from compiler.loaders.pytorch.operators import CONVERSIONS, PROGRAM_CONVERSIONS, PROGRAM_FAULTS, REFUSED
 from compiler.loaders.pytorch.operators.arguments import Conversion, refusal
 from compiler.loaders.pytorch.terms import Term, Writer
+from compiler.loaders.pytorch.vision_operators import define_vision_operators
 
 _TORCH_TYPES = {code: dtype for dtype, code in _core._TORCH_DTYPE_TO_ONNX.items()}
 
@@ -63,7 +64,8 @@ def _translation(conversion: Conversion, overload: Any, theirs: Callable[..., An
 def _overloads(name: str) -> Iterator[Any]:
     """Those that PyTorch's dispatcher runs, and that write to no argument."""
     name, *chosen = name.split(".")
-    packet = getattr(torch.ops.aten, name)
+    space, _, name = name.rpartition("::")
+    packet = getattr(getattr(torch.ops, space or "aten"), name)
     for overload in (getattr(packet, each) for each in chosen or packet.overloads()):
         if torch._C._dispatch_has_kernel(overload.name()) and not overload._schema.is_mutable:
             yield overload
@@ -72,6 +74,7 @@ def _overloads(name: str) -> Iterator[Any]:
 @cache
 def registry(opset: int) -> Any:
     """The exporter's table. An operator that it lacks goes through PyTorch's own decomposition, or is refused."""
+    define_vision_operators()
     table = _registration.ONNXRegistry.from_torchlib(opset)
     for name in PROGRAM_FAULTS:
         for overload in _overloads(name):

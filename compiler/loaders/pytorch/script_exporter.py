@@ -81,7 +81,10 @@ def our_conversions(opset: int) -> Iterator[None]:
     utils._trigger_symbolic_function_registration()
     registry = registration.registry
     # The exporter takes a last underscore for the mark of an operator that works in place.
-    keys = {name: f"aten::{name.removesuffix('_')}" for name in (*CONVERSIONS, *SCRIPT_CONVERSIONS)}
+    keys = {
+        name: name if "::" in name else f"aten::{name.removesuffix('_')}"
+        for name in (*CONVERSIONS, *SCRIPT_CONVERSIONS)
+    }
     for name, key in keys.items():
         group = registry.get_function_group(key)
         registry.register(key, opset, partial(_convert, name, group and group.get(opset)), custom=True)

@@ -27,15 +27,35 @@ def ordered_names(config: InputConfig) -> list[str]:
     return sorted(found, key=found.__getitem__) if len(found) == len(numbers) else list(config.inputs)
 
 
-def example(spec: TensorSpec, like: Sequence[int] | None = None, sample: np.ndarray | None = None) -> Any:
+def example(
+    spec: TensorSpec, like: Sequence[int] | None = None, sample: np.ndarray | None = None, integer: int = 1
+) -> Any:
     """A tensor to trace with. Free dimensions take the size in `like`, where there is one."""
     usual = [_EXAMPLE_SIZES["other" if axis else "leading"] for axis in range(len(spec.shape))]
     sizes = like if like is not None and len(like) == len(usual) else usual
     shape = [n if isinstance(n, int) else size for n, size in zip(spec.shape, sizes, strict=True)]
     if sample is not None and sample.size:
         return torch.from_numpy(np.resize(sample, shape).astype(spec.dtype))
-    values = np.random.default_rng(0).random(shape) if spec.dtype.startswith("float") else np.ones(shape)
-    return torch.from_numpy(np.asarray(values, spec.dtype))
+    values = np.random.default_rng(0).random(shape) if "float" in spec.dtype else np.full(shape, integer)
+    return torch.from_numpy(np.asarray(values)).to(getattr(torch, spec.dtype))
+
+
+def readable_shapes(tensors: Sequence[Any]) -> list[tuple[int | str, ...]]:
+    """The shapes of an exported program's inputs. It names a free dimension like s43, which tells a user nothing."""
+    names: dict[str, str] = {}
+    for number, tensor in enumerate(tensors):
+        usual = {4: ("batch", "channels", "height", "width")}.get(tensor.dim(), ("batch", "sequence"))
+        for axis, extent in enumerate(tensor.shape):
+            if not isinstance(extent, int) and str(extent) not in names:
+                is_usual = axis < len(usual) and usual[axis] not in names.values()
+                names[str(extent)] = usual[axis] if is_usual else f"size_{number}_{axis}"
+    return [tuple(n if isinstance(n, int) else names[str(n)] for n in tensor.shape) for tensor in tensors]
+
+
+def widened_example(spec: TensorSpec, tensor: Any) -> Any:
+    """The example with each free dimension at least 2. An export would take a size of 1 to be fixed."""
+    shape = [max(n, 2) if isinstance(name, str) else n for name, n in zip(spec.shape, tensor.shape, strict=True)]
+    return tensor.expand(shape).contiguous()
 
 
 def _leaves(value: Any, path: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...], Any]]:
@@ -59,3 +79,8 @@ def flat_outputs(result: Any) -> dict[str, Any]:
         ".".join(map(str, path)) if any(isinstance(key, str) for key in path) else f"output_{number}": tensor
         for number, (path, tensor) in enumerate(_leaves(result, ()))
     }
+
+
+def output_names(result: Any, inputs: Sequence[TensorSpec]) -> list[str]:
+    taken = {spec.name for spec in inputs}
+    return [f"{name}_" if name in taken else name for name in flat_outputs(result)]

@@ -5,7 +5,8 @@ from __future__ import annotations
 import io
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import onnx
@@ -14,13 +15,15 @@ from torch._subclasses.fake_tensor import UnsupportedOperatorException
 from torch.onnx._internal.exporter import _core
 
 from compiler.artifact.signature import TensorSpec
-from compiler.errors import InputError, UnsupportedOperatorError, first_line
+from compiler.errors import CompileError, InputError, UnsupportedOperatorError, first_line
+from compiler.loaders.onnx_writer import element_code
 from compiler.loaders.pytorch.data_reads import refuse_traced_reads, refuse_unseen_reads
 from compiler.loaders.pytorch.decompositions import DECOMPOSITIONS
 from compiler.loaders.pytorch.operators.arguments import refusal
 from compiler.loaders.pytorch.program_exporter import refuse_mistranslated, registry
 from compiler.loaders.pytorch.script_exporter import our_conversions, refuse_lost_writes
 from compiler.loaders.pytorch.signature import flat_outputs
+from compiler.system.blame import raise_if_ours
 
 OPSET = 18
 
@@ -28,7 +31,10 @@ OPSET = 18
 def last_line(error: BaseException) -> str:
     """TorchScript puts its traceback first; everything else, its message."""
     text = str(error).strip()
-    return text.rpartition("\n")[2][:300] if "TorchScript" in text.partition("\n")[0] else first_line(error)
+    if "TorchScript" not in text.partition("\n")[0]:
+        return first_line(error).partition(" [Caused by the value")[0]
+    said = re.findall(r"(?ms)^[\w.]*(?:Error|Exception):\s+(\S[^\n]*)", text)
+    return said[-1][:300] if said else "it fails, and gives no reason"
 
 
 def failure(error: BaseException) -> InputError:
@@ -45,7 +51,18 @@ def failure(error: BaseException) -> InputError:
         return UnsupportedOperatorError(f"The model uses operators that are not supported: {missing[0]}.")
     node = re.search(r"(?:Error when translating node|While executing) .*?target=torch\.ops\.(\w+\.\w+)", text)
     where = f"{node[1]}: " if node else ""
-    return InputError(f"TVM cannot convert the PyTorch model: {where}{last_line(chain[-1])}")
+    return InputError(f"The PyTorch model cannot be converted: {where}{last_line(chain[-1])}")
+
+
+@contextmanager
+def converting() -> Iterator[None]:
+    try:
+        yield
+    except CompileError:
+        raise
+    except Exception as error:  # the exporters raise every kind
+        raise_if_ours(error)
+        raise failure(error) from error
 
 
 def _with_names(model: onnx.ModelProto, inputs: Sequence[TensorSpec], outputs: Sequence[str]) -> onnx.ModelProto:
@@ -70,7 +87,7 @@ def _with_names(model: onnx.ModelProto, inputs: Sequence[TensorSpec], outputs: S
     results = [value.name for value in graph.output]
     del graph.input[:], graph.output[:], graph.value_info[:]
     for number, spec in enumerate(inputs):
-        code = onnx.helper.np_dtype_to_tensor_dtype(torch.empty(0, dtype=getattr(torch, spec.dtype)).numpy().dtype)
+        code = element_code("float32" if spec.dtype == "bfloat16" else spec.dtype)
         graph.input.append(onnx.helper.make_tensor_value_info(spec.name, code, spec.shape))
         if (inner := f"neo_input_{number}") in used:
             graph.node.insert(0, onnx.helper.make_node("Identity", [spec.name], [inner], inner))

@@ -79,6 +79,8 @@ static int32_t launch(neo_run* run, int32_t call, neo_kernel kernel, void* const
 
 static int32_t refuse(neo_run* run, const char* message, int64_t left, int64_t right) {
   (void)run;
+  const char* mark = strchr(message, NEO_SIZE_MARK);
+  if (mark) return neo_fail(NEO_BAD_INPUT, "%.*s%lld%s", (int)(mark - message), message, (long long)right, mark + 1);
   if (left == right) return neo_fail(NEO_BAD_INPUT, "The input shapes do not suit %s.", message);
   return neo_fail(NEO_BAD_INPUT, "The input shapes do not suit %s; they are %lld and %lld.", message, (long long)left, (long long)right);
 }

@@ -7,6 +7,7 @@ exporter.
 
 from compiler.loaders.pytorch.operators import (
     assignment,
+    bags,
     division,
     functions,
     indexing,
@@ -14,25 +15,24 @@ from compiler.loaders.pytorch.operators import (
     pooling,
     promotion,
     reductions,
+    regions,
 )
 
 CONVERSIONS = (
     assignment.CONVERSIONS
+    | bags.CONVERSIONS
     | division.CONVERSIONS
     | functions.CONVERSIONS
     | indexing.CONVERSIONS
     | networks.CONVERSIONS
     | pooling.CONVERSIONS
     | reductions.CONVERSIONS
+    | regions.CONVERSIONS
 )
 
 # Only the TorchScript exporter needs these, and its own conversion stands where a type is not known.
 SCRIPT_CONVERSIONS = (
-    assignment.SCRIPT_CONVERSIONS
-    | indexing.SCRIPT_CONVERSIONS
-    | pooling.SCRIPT_CONVERSIONS
-    | promotion.CONVERSIONS
-    | reductions.SCRIPT_CONVERSIONS
+    assignment.SCRIPT_CONVERSIONS | indexing.SCRIPT_CONVERSIONS | promotion.CONVERSIONS | reductions.SCRIPT_CONVERSIONS
 )
 
 # Only the exporter of programs needs these. A name may end in one overload's.

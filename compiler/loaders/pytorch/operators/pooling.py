@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from compiler.loaders.pytorch.operators.arguments import Conversion, refusal
+from compiler.loaders.pytorch.operators.arguments import Conversion, is_fixed, refusal
 from compiler.loaders.pytorch.terms import Term, Writer
 
 _RANKS = (1, 2, 3)
@@ -21,10 +21,32 @@ def _average(rank: int, o: Writer, x: Term, *settings: Any) -> Any:
     return NotImplemented
 
 
-def _unbatched_global_average(rank: int, o: Writer, x: Term, sizes: Any) -> Any:
-    if x.known_shape is None or x.rank != rank + 1 or sizes != [1] * rank:
+def _average_windows(o: Writer, x: Term, axis: int, count: int) -> Term:
+    """Averages one axis, which is counted from the end, over `count` windows that may overlap."""
+    extent = x.extent(axis)
+    numbers = o.constant([[number] for number in range(count)], torch.int64)
+    starts, stops = numbers * extent / count, ((numbers + 1) * extent + (count - 1)) / count
+    places = starts + o.Range(o.constant(0, torch.int64), (extent + (2 * count - 1)) / count, 1)
+    inner = [1] * (-1 - axis)
+    taken = o.Gather(x, o.Min(places, stops - 1), axis=axis)
+    totals = o.ReduceSum(o.Where(o.Reshape(places < stops, [count, -1, *inner]), taken, 0), [axis], keepdims=0)
+    return totals / o.CastLike(o.Reshape(stops - starts, [count, *inner]), x)
+
+
+def _adaptive_average(rank: int, o: Writer, x: Term, sizes: Any) -> Any:
+    """The exporters take only windows that divide a fixed size evenly."""
+    if not is_fixed(sizes) or len(sizes) != rank or 0 in sizes:
         return NotImplemented
-    return o.ReduceMean(x, list(range(1, x.rank)), keepdims=1)
+    if sizes == [1] * rank:
+        has_batch = x.known_shape is None or x.rank == rank + 2
+        return o.GlobalAveragePool(x) if has_batch else o.ReduceMean(x, list(range(-rank, 0)), keepdims=1)
+    extents = x.known_shape[-rank:] if x.known_shape else [None] * rank
+    windows = [extent // size for extent, size in zip(extents, sizes, strict=True) if extent and extent % size == 0]
+    if len(windows) == rank and x.rank == rank + 2:
+        return o.AveragePool(x, kernel_shape=windows, strides=windows)
+    for axis, size in enumerate(sizes, start=-rank):
+        x = _average_windows(o, x, axis, size)
+    return x
 
 
 def _resize(settings: dict[str, Any], o: Writer, x: Term, sizes: list[Any], align_corners: bool, *scales: Any) -> Any:
@@ -40,9 +62,9 @@ def _resize(settings: dict[str, Any], o: Writer, x: Term, sizes: list[Any], alig
     return o.Resize(x, None, factors, coordinate_transformation_mode="half_pixel", **settings)
 
 
-CONVERSIONS: dict[str, Conversion] = {f"avg_pool{rank}d": partial(_average, rank) for rank in _RANKS}
-SCRIPT_CONVERSIONS: dict[str, Conversion] = {
-    f"adaptive_avg_pool{rank}d": partial(_unbatched_global_average, rank) for rank in _RANKS
+CONVERSIONS: dict[str, Conversion] = {
+    **{f"avg_pool{rank}d": partial(_average, rank) for rank in _RANKS},
+    **{f"adaptive_avg_pool{rank}d": partial(_adaptive_average, rank) for rank in _RANKS},
 }
 _LINEAR = ("linear1d", "bilinear2d", "trilinear3d")
 _ANTIALIASED = {"antialias": 1, "exclude_outside": 1}

@@ -1,0 +1,1 @@
+"""Hugging Face folders, as transformers, sentence-transformers and timm save them."""

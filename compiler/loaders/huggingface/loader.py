@@ -1,0 +1,145 @@
+"""Hugging Face folders."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from compiler.artifact.signature import TensorSpec, show_shape
+from compiler.errors import InputError, first_line
+from compiler.loaders.base import AbstractModelLoader
+from compiler.loaders.detect import list_names, other_framework_hint
+from compiler.loaders.huggingface.folder import CONFIG, model_folders, read_json, weight_files
+from compiler.loaders.huggingface.inputs import Inputs, find_inputs, most_tokens, token_limit
+from compiler.loaders.huggingface.networks import Built, build_network
+from compiler.loaders.huggingface.sentences import SentenceNetwork, read_modules
+from compiler.loaders.huggingface.tokenising import describe_text, open_tokenizer, portable_tokenizer
+from compiler.loaders.pytorch.modules import convert_module, open_reference
+from compiler.loaders.pytorch.signature import example
+from compiler.loaders.pytorch.vision_operators import define_vision_operators
+from compiler.loaders.source import SourceModel, Tokenizer
+from compiler.request.frameworks import Framework
+from compiler.request.input_config import resolve_inputs
+from compiler.system.blame import raise_if_ours
+
+_IMAGE_SIZES = ("height", "width")
+_LARGER = (32, 64)  # than the usual height and width, to learn whether the model takes others
+
+
+def _fixed(inputs: Sequence[TensorSpec], chosen: Mapping[str, int]) -> list[TensorSpec]:
+    return [replace(spec, shape=tuple(chosen.get(str(n), n) for n in spec.shape)) for spec in inputs]
+
+
+def _examples(inputs: Sequence[TensorSpec], chosen: Mapping[str, int]) -> list[Any]:
+    return [example(spec) for spec in _fixed(inputs, chosen)]
+
+
+def _run(built: Built, inputs: Sequence[TensorSpec], chosen: Mapping[str, int]) -> dict[str, Any]:
+    try:
+        with torch.no_grad():
+            return built.network(*_examples(inputs, chosen))
+    except Exception as error:  # each architecture raises its own kinds
+        raise_if_ours(error)
+        shown = ", ".join(f"{spec.name!r} {show_shape(spec.shape)}" for spec in _fixed(inputs, chosen))
+        raise InputError(f"{built.library} cannot run the model on {shown}. It says: {first_line(error)}") from error
+
+
+def _renamed_sizes(found: Inputs, inputs: Sequence[TensorSpec]) -> dict[str, int]:
+    """The usual sizes, under the names that the job gives the dimensions."""
+    usual = {}
+    for spec in inputs:
+        for own, name in zip(found.declared[spec.name].shape or (), spec.shape, strict=False):
+            if isinstance(name, str) and isinstance(own, str):
+                usual[name] = found.usual[own]
+    return usual
+
+
+class HuggingFaceModelLoader(AbstractModelLoader):
+    framework = Framework.HUGGINGFACE
+
+    def _root(self) -> Path:
+        folders = model_folders(self._files)
+        if len(folders) > 1:
+            raise InputError(f"Exactly one Hugging Face model is allowed; found {list_names(folders)}.")
+        if not folders:
+            raise InputError(
+                f"No model file found for Hugging Face: no {CONFIG} beside model.safetensors or pytorch_model.bin, "
+                f"among {list_names(self._files)}.{other_framework_hint(self._files, self.framework)}"
+            )
+        return folders[0]
+
+    def _read(self) -> SourceModel:
+        root = self._root()
+        define_vision_operators()  # transformers imports torchvision, if that is installed
+        with self._loading(root / CONFIG):
+            modules = read_modules(root)
+            folder = modules.encoder if modules else root
+            files = [folder / CONFIG, *weight_files(folder)]
+            built = build_network(folder, modules is not None, self._require_trust)
+            if modules:
+                built = replace(built, network=SentenceNetwork(built.network, modules).eval())
+            tokenizer = open_tokenizer(folder, self._settings.trusted) if "input_ids" in built.parameters else None
+            processor = read_json(folder / "preprocessor_config.json")
+            found = find_inputs(built, processor, tokenizer and tokenizer.model_input_names, self._config.inputs)
+        inputs = resolve_inputs(found.declared, self._config)
+        built.network.names = [spec.name for spec in inputs]
+        usual = _renamed_sizes(found, inputs)
+        results = _run(built, inputs, usual)
+        source = replace(self._converted(built, inputs, usual, list(results)), folder=folder, files=files)
+
+        name, first = next(iter(results.items()))
+        labels = getattr(built.config, "id2label", None)
+        if name == "logits" and labels and len(labels) in first.shape[1:]:
+            source.details[name] = {"labels": [str(labels[number]) for number in range(len(labels))]}
+        limit = most_tokens(built.network) if inputs[0].name == "input_ids" else None
+        if limit:
+            source = replace(source, size_rules=[token_limit(limit, inputs[0].shape[1]), *source.size_rules])
+        if tokenizer:
+            text = describe_text(
+                tokenizer, built.config, modules, inputs, (name, first.ndim), limit, source.open_reference()
+            )
+            portable = portable_tokenizer(tokenizer, bool(modules and modules.lowercase))
+            if portable:
+                return replace(source, tokenizer=Tokenizer(portable, text))
+            source.notes.append(
+                "The tokenizers package cannot stand in for this tokeniser, so the artifact takes only ids."
+            )
+        return source
+
+    def _converted(
+        self, built: Built, inputs: list[TensorSpec], usual: dict[str, int], outputs: list[str]
+    ) -> SourceModel:
+        """An image's size is left free only if the model takes any, or if the job asks for that."""
+
+        def convert(specs: list[TensorSpec], chosen: Mapping[str, int]) -> SourceModel:
+            source = convert_module(built.network, specs, _examples(specs, chosen), outputs)
+            return replace(source, open_reference=lambda: open_reference(built.network, built.library))
+
+        image = {
+            name: usual[name] for name in _IMAGE_SIZES if name in usual and "pixel_values" not in self._config.inputs
+        }
+        if not image:
+            return convert(inputs, usual)
+
+        def at_usual_size() -> SourceModel:
+            source = convert(_fixed(inputs, image), usual)
+            size = " x ".join(map(str, image.values()))
+            return replace(source, notes=[f"The artifact takes images of {size}. --input-shape may give another size."])
+
+        larger = usual | {name: extent + more for (name, extent), more in zip(image.items(), _LARGER, strict=True)}
+        try:
+            _run(built, inputs, larger)
+            free = convert(inputs, larger)
+        except InputError:
+            return at_usual_size()
+        return free if _takes_any_image(free, usual) else at_usual_size()
+
+
+def _takes_any_image(source: SourceModel, usual: Mapping[str, int]) -> bool:
+    """It is tried at the usual size, and at a few others."""
+    others = [{name: usual[name] + more for name in _IMAGE_SIZES} for more in (0, 1, 32)]
+    return all(rule.holds({**usual, **sizes}) for rule in source.size_rules for sizes in others)
