@@ -11,6 +11,7 @@ import onnx
 
 from compiler.errors import InputError, first_line
 from compiler.loaders.source import Reference
+from compiler.onnx_tools.graphs import all_nodes
 from compiler.onnx_tools.own_operators import evaluator, uses_own_operators
 from compiler.onnx_tools.session import folder_if_needed, open_session
 from compiler.system.blame import raise_if_ours
@@ -56,7 +57,7 @@ def open_converted_reference(model: onnx.ModelProto, framework: str) -> Referenc
         name = f"numpy on the graph converted from {framework}"
         return Reference(name, lambda inputs: list(map(np.asarray, numpy_model.run(None, dict(inputs)))))
     unnamed = onnx.ModelProto.FromString(model.SerializeToString())
-    for node in unnamed.graph.node:  # a layer's nodes share its name, which ONNX Runtime forbids
+    for node in all_nodes(unnamed.graph):  # a layer's nodes share its name, which ONNX Runtime forbids
         node.name = ""
     reference = open_onnx_reference(unnamed, Path())
     return Reference(f"{reference.name} on the graph converted from {framework}", reference.run)

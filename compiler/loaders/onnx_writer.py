@@ -56,6 +56,10 @@ class Wire:
         return self.data.ravel().tolist()
 
 
+def _declared(x: Wire) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(x.name, element_code(x.dtype), x.shape if x.ranked else None)
+
+
 class OnnxWriter:
     """`writer.Conv(x, weights, pads=...)` adds a node. A float takes the type of the last wire; lists are int64."""
 
@@ -67,6 +71,7 @@ class OnnxWriter:
         self._model = helper.make_model(
             helper.make_graph([], "model", [], []), opset_imports=[helper.make_opsetid("", self.opset)], ir_version=10
         )
+        self._nodes = self._model.graph.node  # of the graph or subgraph that is being written
         self._unknown_ranks = unknown_ranks
         self._layer, self._count, self._bytes = "", 0, 0
         self.inputs = {}
@@ -138,10 +143,31 @@ class OnnxWriter:
             names = [self._name() for _ in range(outputs or 1)]
             node = helper.make_node(kind, [x.name if x else "" for x in wires], names, self._layer, **attributes)
             results = self._results(node, list(filter(None, wires)))
-            self._model.graph.node.append(node)
+            self._nodes.append(node)
             return results if outputs else results[0]
 
         return add
+
+    @contextmanager
+    def subgraph(self, slots: Sequence[Wire]) -> Iterator[tuple[onnx.GraphProto, list[Wire]]]:
+        """Writes the nodes of a branch or a loop's body, whose inputs have the types of `slots`."""
+        inputs = [Wire(self._name(), x.dtype, x.shape, ranked=x.ranked) for x in slots]
+        graph = helper.make_graph([], self._name(), list(map(_declared, inputs)), [])
+        outer, self._nodes = self._nodes, graph.node
+        try:
+            yield graph, inputs
+        finally:
+            self._nodes = outer
+
+    def give(self, subgraph: onnx.GraphProto, results: Sequence[Wire]) -> None:
+        subgraph.output.extend(_declared(self.Identity(x)) for x in results)
+
+    def control(self, kind: str, operands: Sequence[Wire | None], like: Sequence[Wire], **bodies: Any) -> list[Wire]:
+        """An If or a Loop, whose results have the types of `like`."""
+        results = [Wire(self._name(), x.dtype, x.shape, ranked=x.ranked) for x in like]
+        names = [x.name if x else "" for x in operands]
+        self._nodes.append(helper.make_node(kind, names, [x.name for x in results], self._layer, **bodies))
+        return results
 
     def own(self, kind: str, operands: Sequence[Any], dtype: str, shape: tuple[int | None, ...]) -> Wire:
         """One of `own_operators.py`."""
@@ -160,7 +186,7 @@ class OnnxWriter:
 
     def annotate(self, **attributes: Any) -> None:
         """Gives the last node attributes that only our importer knows."""
-        self._model.graph.node[-1].attribute.extend(helper.make_attribute(*item) for item in attributes.items())
+        self._nodes[-1].attribute.extend(helper.make_attribute(*item) for item in attributes.items())
 
     def cast(self, x: Wire, dtype: str) -> Wire:
         return x if x.dtype == dtype else self.Cast(x, to=element_code(dtype))

@@ -76,3 +76,11 @@ def constant_value(node: onnx.NodeProto, folder: Path) -> np.ndarray:
     if name.startswith(("value_float", "value_int")):
         return np.array(onnx.helper.get_attribute_value(node.attribute[0]), "f4" if "float" in name else "i8")
     raise InputError(f"Constant node {layer_name(node)!r} has {name}, which is not supported.")
+
+
+def all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+    """Those of its branches and loops too."""
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            yield from all_nodes(attribute.g)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -32,6 +33,10 @@ def has_bfloat16(module: Any) -> bool:
     return any(weights.dtype == torch.bfloat16 for weights in module.parameters())
 
 
+def _widen_tensor(tensor: TensorProto) -> None:
+    tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype("float32"), tensor.name))
+
+
 def _widen(graph: onnx.GraphProto) -> None:
     for node in graph.node:
         for attribute in node.attribute:
@@ -39,9 +44,11 @@ def _widen(graph: onnx.GraphProto) -> None:
             if attribute.name in ("to", "dtype") and attribute.i == TensorProto.BFLOAT16:
                 attribute.i = TensorProto.FLOAT
             if attribute.t.data_type == TensorProto.BFLOAT16:
-                attribute.t.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(attribute.t).astype("float32")))
+                _widen_tensor(attribute.t)
     for tensor in graph.initializer:
-        if tensor.data_type == TensorProto.BFLOAT16:
+        if tensor.data_type == TensorProto.BFLOAT16 and (len(tensor.dims) < 2 or math.prod(tensor.dims) < 2):
+            _widen_tensor(tensor)
+        elif tensor.data_type == TensorProto.BFLOAT16:
             stored = f"{tensor.name}/stored"
             graph.node.insert(0, helper.make_node("Cast", [stored], [tensor.name], tensor.name, to=TensorProto.FLOAT))
             tensor.name = stored

@@ -32,6 +32,7 @@ from compiler.loaders.pytorch.saved_graphs import move_to_cpu, refuse_training_m
 from compiler.loaders.pytorch.signature import dtype_name, example, ordered_names, output_names, readable_shapes
 from compiler.loaders.pytorch.size_rules import size_rules
 from compiler.loaders.pytorch.state import refuse_state, state_refusal, written_buffers
+from compiler.loaders.pytorch.static_quantisation import open_script_reference
 from compiler.loaders.pytorch.vision_operators import define_vision_operators
 from compiler.loaders.source import SourceModel
 from compiler.request.frameworks import Framework
@@ -206,7 +207,7 @@ class PyTorchModelLoader(AbstractModelLoader):
 
         def source(graph: onnx.ModelProto, rules: Sequence[SizeRule] = ()) -> SourceModel:
             return SourceModel(
-                graph, path.parent, inputs, [path], lambda: open_reference(module), notes, size_rules=rules
+                graph, path.parent, inputs, [path], partial(open_script_reference, module), notes, size_rules=rules
             )
 
         def direct() -> SourceModel:

@@ -16,6 +16,9 @@ from compiler.loaders.pytorch.terms import Term, Writer
 from compiler.loaders.pytorch.vision_operators import define_vision_operators
 
 _TORCH_TYPES = {code: dtype for dtype, code in _core._TORCH_DTYPE_TO_ONNX.items()}
+_VIEWS = (torch.ops.aten.view.default, torch.ops.aten.reshape.default, torch.ops.aten.flatten.using_ints)
+_TURNS = (torch.ops.aten.transpose.int, torch.ops.aten.permute.default)
+_DENSE = {"memory_format": torch.contiguous_format}
 
 
 class _ProgramWriter(Writer):
@@ -95,3 +98,20 @@ def refuse_mistranslated(program: Any) -> None:
         for node in module.graph.nodes:
             if isinstance(node.target, torch._ops.OpOverload) and node.target._opname in REFUSED:
                 raise refusal(node.target._opname)
+
+
+def loosen_views(program: Any) -> None:
+    """Attention's result lies in memory in one order when it is exported, and in another while it is converted.
+
+    The export leaves out a `contiguous` that has nothing to do, so a view that follows it would fail. One is put back.
+    """
+    graph = program.graph
+    for attention in graph.find_nodes(op="call_function", target=torch.ops.aten.scaled_dot_product_attention.default):
+        for turned in list(attention.users):
+            views = [user for user in turned.users if user.target in _VIEWS]
+            for view in views if turned.target in _TURNS else ():
+                with graph.inserting_before(view):
+                    copy = graph.call_function(torch.ops.aten.clone.default, (turned,), _DENSE)
+                copy.meta = dict(turned.meta)
+                view.replace_input_with(turned, copy)
+    program.graph_module.recompile()

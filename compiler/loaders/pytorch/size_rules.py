@@ -89,18 +89,24 @@ def _truth(rule: SizeRule) -> Size:
     return _is_true(difference) * (_is_true(-difference) if rule.equal else 1)
 
 
+def _over_one(size: Size) -> float:
+    """The least that it can be while no free dimension is under 2."""
+    return sizes.lower_bound(sizes.substitute(size, lambda symbol: symbol.size + 1))
+
+
 def _compared(left: Size, op: ast.cmpop, right: Size) -> Iterator[SizeRule]:
-    """PyTorch supposes that no size is 0 or 1, for the sake of its own strides. The check tries the smallest sizes."""
+    """PyTorch supposes that no size is 0 or 1, for the sake of its strides. The check tries those sizes instead."""
     if isinstance(op, ast.Lt | ast.LtE) or (isinstance(op, ast.NotEq) and isinstance(left, int)):
         left, right = right, left
     if isinstance(op, ast.Eq):
         yield SizeRule(left, right, True, _REASON)
     elif isinstance(op, ast.NotEq):
-        if right not in (0, 1):
+        if right not in (0, 1) and max(_over_one(left - right), _over_one(right - left)) < 1:
             yield SizeRule(sizes.maximum(left - right, right - left), 1, False, _REASON)
     else:
         least = right + isinstance(op, ast.Lt | ast.Gt)
-        if not (least in (0, 1, 2) or (isinstance(left, int) and left >= _NO_LIMIT)):
+        is_unlimited = isinstance(left, int) and left >= _NO_LIMIT
+        if not (least in (0, 1, 2) or is_unlimited or _over_one(left - least) >= 0):
             yield SizeRule(left, least, False, _REASON)
 
 

@@ -15,6 +15,7 @@ import h5py
 from compiler.errors import InputError
 
 _MAX_CONFIG_BYTES = 64 << 20
+_INNER_CLASSES = ("Functional", "TFOpLambda", "SlicingOpLambda", "TensorFlowOpLayer")
 _HARMLESS_MODULE = re.compile(
     r"(tf_)?keras(\.src)?(\.(layers|models|engine|ops|backend|legacy|dtype_policies|activations|initializers|regularizers|constraints|optimizers|losses|metrics|mixed_precision|applications)\b.*)?|builtins"
 )
@@ -80,3 +81,29 @@ def stored_code(config: Any) -> Iterator[str]:
                 yield f"a layer, {settings.get('name')!r}, that calls tf.{settings.get('function')}"
             elif isinstance(module := part.get("module"), str) and not _HARMLESS_MODULE.fullmatch(module):
                 yield f"a {kind} from the Python module {module!r}"
+
+
+def custom_classes(config: Any, keras: Any) -> list[str]:
+    """The layers and models in a config that are not Keras' own."""
+    found = []
+    pending = [config]
+    while pending:
+        layer = pending.pop()
+        kind, settings = str(layer.get("class_name")), layer.get("config", {})
+        is_known = any(hasattr(home, kind) for home in (keras.layers, keras.models)) or kind in _INNER_CLASSES
+        if ">" in str(layer.get("registered_name")) or not (is_known or "keras.src" in str(layer.get("module"))):
+            found.append(kind.rpartition(">")[2])
+        inner = (
+            settings.get("layers", [settings.get("layer"), settings.get("cell")])
+            if isinstance(settings, dict)
+            else settings
+        )
+        pending += [part for part in inner if isinstance(part, dict)]
+    return sorted(set(found))
+
+
+def custom_refusal(names: list[str]) -> InputError:
+    return InputError(
+        f"The model has custom layers ({', '.join(names)}), and a Keras file does not hold their code. Where they are "
+        "defined, export it as a SavedModel, with model.export(FOLDER) or in Keras 2 model.save(FOLDER), and compile that."
+    )

@@ -12,7 +12,13 @@ import numpy as np
 
 from compiler.loaders.base import AbstractModelLoader
 from compiler.loaders.source import Reference, SourceModel
-from compiler.loaders.tensorflow.keras_files import KerasFile, read_keras_file, stored_code
+from compiler.loaders.tensorflow.keras_files import (
+    KerasFile,
+    custom_classes,
+    custom_refusal,
+    read_keras_file,
+    stored_code,
+)
 from compiler.request.frameworks import Framework
 from compiler.request.input_config import PartialSpec, resolve_inputs, with_shared_batch
 
@@ -52,7 +58,12 @@ class KerasModelLoader(AbstractModelLoader):
         keras = importlib.import_module("keras" if file.from_keras_3 else "tf_keras")
         with tempfile.TemporaryDirectory() as folder:  # Keras goes by the suffix
             (named := Path(folder, "model.keras" if file.zipped else "model.h5")).symlink_to(path.absolute())
-            return keras, keras.models.load_model(str(named), compile=False, safe_mode=not self._settings.trusted)
+            try:
+                return keras, keras.models.load_model(str(named), compile=False, safe_mode=not self._settings.trusted)
+            except (TypeError, ValueError, ImportError) as error:
+                if custom := custom_classes(file.config, keras):
+                    raise custom_refusal(custom) from error
+                raise
 
     def _model_file(self) -> Path:
         whole = [path for path in self._with_suffix(".h5", ".hdf5", ".keras") if not path.name.endswith(".weights.h5")]
@@ -62,10 +73,11 @@ class KerasModelLoader(AbstractModelLoader):
         with self._loading(path := self._model_file()):
             file = read_keras_file(path)
         for code in stored_code(file.config):
-            self._require_trust(code)
+            self._require_trust(f"{code}. A SavedModel of it, from model.export(FOLDER), would need no such code")
+        from compiler.loaders.tensorflow.freezing import freeze
         from compiler.loaders.tensorflow.graph_defs import reaching_outside, with_callees
         from compiler.loaders.tensorflow.startup import tf
-        from compiler.loaders.tensorflow.to_onnx import cut_out, declared_spec, freeze, tf_shape, to_onnx
+        from compiler.loaders.tensorflow.to_onnx import cut_out, declared_spec, tf_shape, to_onnx
 
         with self._loading(path, parsing=False):
             keras, model = self._load(path, file)

@@ -14,6 +14,7 @@ from google.protobuf.message import DecodeError
 from compiler.errors import InputError
 from compiler.loaders.base import AbstractModelLoader
 from compiler.loaders.source import Reference, SourceModel
+from compiler.loaders.tensorflow.freezing import freeze
 from compiler.loaders.tensorflow.graph_defs import (
     feeding,
     find_outputs,
@@ -23,7 +24,7 @@ from compiler.loaders.tensorflow.graph_defs import (
     with_callees,
 )
 from compiler.loaders.tensorflow.startup import tf
-from compiler.loaders.tensorflow.to_onnx import Frozen, cut_out, declared_spec, freeze, to_onnx
+from compiler.loaders.tensorflow.to_onnx import Frozen, cut_out, declared_spec, to_onnx
 from compiler.request.frameworks import Framework
 from compiler.request.input_config import InputConfig, PartialSpec, resolve_inputs, with_shared_batch
 from compiler.system.text import decode

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -16,6 +16,7 @@ from compiler.errors import CompileError, InputError, first_line
 from compiler.loaders.onnx_writer import element_code
 from compiler.loaders.tensorflow.graph_defs import feeding, node_name, separate_functions, tensor_name
 from compiler.loaders.tensorflow.startup import tf
+from compiler.onnx_tools.graphs import all_nodes
 from compiler.request.input_config import PartialSpec
 from compiler.system.blame import raise_if_ours
 
@@ -29,6 +30,11 @@ class Frozen:
 
 def declared_spec(name: str, dtype: Any, shape: Any) -> PartialSpec:
     dtype, shape = tf.as_dtype(dtype).base_dtype.name, tf.TensorShape(shape)
+    if dtype == "string":
+        raise InputError(
+            f"Input {name!r} is text or bytes, and an artifact takes only numbers. Save the part of the model that "
+            "comes after the layers that read text, such as StringLookup and TextVectorization, and give it their ids."
+        )
     if dtype not in DTYPES:
         raise InputError(f"Input {name!r} is of type {dtype}. Export the model so that it takes tensors of numbers.")
     return PartialSpec(None if shape.rank is None else tuple(shape.as_list()), dtype)
@@ -36,18 +42,6 @@ def declared_spec(name: str, dtype: Any, shape: Any) -> PartialSpec:
 
 def tf_shape(spec: TensorSpec) -> list[int | None]:
     return [extent if isinstance(extent, int) else None for extent in spec.shape]
-
-
-def freeze(function: Any, inputs: Sequence[str], outputs: Sequence[str]) -> Frozen:
-    """Of a ConcreteFunction, given names for its flat inputs and outputs."""
-    from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
-
-    frozen = convert_variables_to_constants_v2(function, lower_control_flow=False, aggressive_inlining=True)
-    ends = [
-        dict(zip(names, (t.name for t in ts), strict=True))
-        for names, ts in ((inputs, frozen.inputs), (outputs, frozen.outputs))
-    ]
-    return Frozen(frozen.graph.as_graph_def(), *ends)
 
 
 def _keep_control_flow(graph: Any) -> None:
@@ -80,13 +74,6 @@ def cut_out(frozen: Frozen, specs: Sequence[TensorSpec]) -> Frozen:
     return Frozen(graph, inputs, outputs)
 
 
-def _all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
-    for node in graph.node:
-        yield node
-        for attribute in node.attribute:
-            yield from _all_nodes(attribute.g)
-
-
 def _rename_ends(model: onnx.ModelProto, frozen: Frozen, specs: Sequence[TensorSpec]) -> None:
     graph = model.graph
     used = {value.name for value in graph.input}
@@ -98,7 +85,7 @@ def _rename_ends(model: onnx.ModelProto, frozen: Frozen, specs: Sequence[TensorS
     def inner(name: str) -> str:
         return f"neo_tensor/{name}" if name in own else name
 
-    for node in _all_nodes(graph):
+    for node in all_nodes(graph):
         node.input[:], node.output[:] = list(map(inner, node.input)), list(map(inner, node.output))
     for tensor in graph.initializer:
         tensor.name = inner(tensor.name)
@@ -129,7 +116,7 @@ def to_onnx(frozen: Frozen, specs: Sequence[TensorSpec], title: str) -> onnx.Mod
     except Exception as error:  # TensorFlow and tf2onnx raise every kind
         raise_if_ours(error)
         raise InputError(
-            f"TVM cannot convert the {title} model. Check its input shapes: {first_line(error)}"
+            f"The {title} model cannot be converted. Check its input shapes: {first_line(error)}"
         ) from error
     _rename_ends(model, frozen, specs)
     return model

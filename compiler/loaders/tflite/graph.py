@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,14 +13,18 @@ from ai_edge_litert import schema_py_generated as schema
 from flatbuffers import flexbuffers  # type: ignore[import-untyped]
 
 from compiler.artifact.signature import DTYPES, TensorSpec
-from compiler.errors import UnsupportedAttributeError, unsupported_operators
+from compiler.errors import InputError, UnsupportedAttributeError, unsupported_operators
 from compiler.loaders.onnx_writer import OnnxWriter, Wire
-from compiler.loaders.tflite import detection
+from compiler.loaders.tflite import control, detection, mediapipe, tensor_lists
 from compiler.loaders.tflite.operators import ACTIVATIONS, CONVERTERS, FIXED_POINT_CONVERTERS
+from compiler.loaders.tflite.sparsity import densified
 
 _OPERATOR_NAMES = {number: name for name, number in vars(schema.BuiltinOperator).items() if name.isupper()}
 _TYPE_NAMES = {number: name.lower() for name, number in vars(schema.TensorType).items() if name.isupper()}
 _MAX_STATE = 1 << 24  # elements
+_STATE = {"ASSIGN_VARIABLE"}
+_CONVERTERS = CONVERTERS | mediapipe.CONVERTERS | tensor_lists.CONVERTERS
+ACCEPTED = {*_CONVERTERS, "IF", "WHILE"}
 
 
 def name_of(tensor: Any) -> str:
@@ -46,21 +52,43 @@ def quantisation_of(tensor: Any) -> tuple[np.ndarray, np.ndarray, int] | None:
     return np.asarray(q.scale, np.float32), zero, q.quantizedDimension
 
 
-def _options(operator: Any) -> Any:
+def _options(kind: str, operator: Any) -> Any:
     custom = operator.customOptions
-    return operator.builtinOptions if custom is None or not len(custom) else flexbuffers.Loads(bytes(custom))
+    if custom is None or not len(custom):
+        return operator.builtinOptions
+    return flexbuffers.Loads(bytes(custom)) if kind == detection.NAME else bytes(custom)
+
+
+def _is_list(tensor: Any) -> bool:
+    return tensor.type == schema.TensorType.VARIANT
+
+
+def read_model(content: bytes) -> TFLiteGraph:
+    if content[4:8] != b"TFL3":
+        raise ValueError("it is not a TFLite file")
+    return TFLiteGraph(content, schema.ModelT.InitFromPackedBuf(content))
 
 
 class TFLiteGraph:
-    def __init__(self, content: bytes) -> None:
-        if content[4:8] != b"TFL3":
-            raise ValueError("it is not a TFLite file")
-        self.content, self.model = content, schema.ModelT.InitFromPackedBuf(content)
-        graph = self.model.subgraphs[0]
+    """One of a file's subgraphs. The first is the model, and `callers` are those that are waiting for this one."""
+
+    def __init__(self, content: bytes, model: Any, number: int = 0, callers: tuple[int, ...] = ()) -> None:
+        if number in callers:
+            raise ValueError("a subgraph calls itself")
+        self.content, self.model, self.path = content, model, (*callers, number)
+        graph = model.subgraphs[number]
         self.tensors, self.operators = graph.tensors, graph.operators or []
-        self.inputs, self.outputs = list(map(int, graph.inputs)), list(map(int, graph.outputs))
+        self.inputs, self.outputs = (
+            [] if ends is None else list(map(int, ends)) for ends in (graph.inputs, graph.outputs)
+        )
         self.kinds = [self._kind(self.model.operatorCodes[operator.opcodeIndex]) for operator in self.operators]
-        self.wires: dict[int, Wire] = {}
+        self.wires: dict[int, Any] = {}
+
+    def subgraphs(self) -> list[TFLiteGraph]:
+        return [TFLiteGraph(self.content, self.model, number) for number in range(len(self.model.subgraphs))]
+
+    def all_kinds(self) -> set[str]:
+        return {kind for graph in self.subgraphs() for kind in graph.kinds}
 
     @staticmethod
     def _kind(code: Any) -> str:
@@ -73,21 +101,26 @@ class TFLiteGraph:
         return name_of(self.tensors[operator.outputs[0]]) if np.size(operator.outputs) else "unnamed"
 
     def check_operators(self) -> None:
+        if self.all_kinds() & _STATE:
+            raise InputError(
+                "The model keeps state between calls, in its variables, and an artifact keeps none. Make the state an "
+                "input and an output: for a Keras layer with stateful=True, use initial_state and return_state=True."
+            )
         unsupported = defaultdict(list)
-        for kind, operator in zip(self.kinds, self.operators, strict=True):
-            if kind not in CONVERTERS:
-                unsupported[kind].append(self._layer(operator))
+        for graph in self.subgraphs():
+            for kind, operator in zip(graph.kinds, graph.operators, strict=True):
+                if kind not in ACCEPTED:
+                    unsupported[kind].append(graph._layer(operator))
         if unsupported:
             raise unsupported_operators(unsupported)
 
     def _stored(self, tensor: Any) -> np.ndarray:
         buffer, shape = self.model.buffers[tensor.buffer], [extent or 0 for extent in shape_of(tensor)]
-        if tensor.sparsity:
-            raise UnsupportedAttributeError(f"the weight {name_of(tensor)!r} is sparse, which is not supported.")
         if tensor.isVariable:  # a recurrent layer's state, which starts each run at zero
             return np.zeros(shape if np.prod(shape, dtype=float) <= _MAX_STATE else [], np.float32)
         stored = self.content[buffer.offset : buffer.offset + buffer.size] if buffer.offset > 1 else buffer.data
-        return np.frombuffer(b"" if stored is None else bytes(stored), dtype_of(tensor)).reshape(shape)
+        values = np.frombuffer(b"" if stored is None else bytes(stored), dtype_of(tensor))
+        return densified(values, shape, tensor.sparsity) if tensor.sparsity else values.reshape(shape)
 
     def _constant(self, w: OnnxWriter, tensor: Any) -> Wire:
         """A constant's real values. Tables of bytes keep their width, behind a DequantizeLinear."""
@@ -115,6 +148,9 @@ class TFLiteGraph:
 
     def _write(self, w: OnnxWriter, number: int, wire: Wire, as_stored: bool) -> None:
         tensor = self.tensors[number]
+        if _is_list(tensor):
+            self.wires[number] = wire
+            return
         if (quantisation := quantisation_of(tensor)) and not as_stored:
             wire = w.QuantizeLinear(wire, quantisation[0][0], quantisation[1].astype(dtype_of(tensor))[0])
         wire, declared = w.cast(wire, dtype_of(tensor)), shape_of(tensor, free=True)
@@ -129,27 +165,53 @@ class TFLiteGraph:
         for kind, operator in zip(self.kinds, self.operators, strict=True):
             if kind == detection.NAME and operator.outputs[3] in given:
                 tables = [given[number] for number in operator.outputs[:3] if number in given]
-                detection.clear_unused_rows(_options(operator), tables, given[operator.outputs[3]])
+                detection.clear_unused_rows(_options(kind, operator), tables, given[operator.outputs[3]])
         return outputs
 
     def _convert_operator(self, w: OnnxWriter, kind: str, operator: Any) -> None:
-        options = _options(operator)
+        options = _options(kind, operator)
+        if kind in ("IF", "WHILE"):
+            self._convert_control(w, kind, operator)
+            return
         as_stored = kind == "CAST"  # which ignores its tensors' scales
         fused = 0 if "LSTM" in kind else getattr(options, "fusedActivationFunction", 0)
         if fused not in ACTIVATIONS:
             raise UnsupportedAttributeError("only the forms of relu are supported as a fused activation.")
-        converter = CONVERTERS[kind]
-        if dtype_of(self.tensors[operator.outputs[0]]) in ("int8", "int16"):
+        converter = _CONVERTERS[kind]
+        if self.tensors[operator.outputs[0]].type in (schema.TensorType.INT8, schema.TensorType.INT16):
             converter = FIXED_POINT_CONVERTERS.get(kind, converter)
         results = converter(w, options, *(self._read(w, int(number), as_stored) for number in operator.inputs))
         for number, wire in zip(operator.outputs, results if isinstance(results, list) else [results], strict=True):
             self._write(w, int(number), ACTIVATIONS[fused](w, wire), as_stored)
 
-    def convert(self, inputs: list[TensorSpec]) -> onnx.ModelProto:
-        w = OnnxWriter(inputs, unknown_ranks=True)
-        self.wires = dict(zip(self.inputs, w.inputs.values(), strict=True))
+    def _inner(self, number: int) -> TFLiteGraph:
+        return TFLiteGraph(self.content, self.model, number, self.path)
+
+    def _convert_control(self, w: OnnxWriter, kind: str, operator: Any) -> None:
+        def run(number: int, inputs: Sequence[Any]) -> list[Any]:
+            return self._inner(number).run(w, inputs)
+
+        options = operator.builtinOptions
+        operands = [self._read(w, int(number), as_stored=True) for number in operator.inputs]
+        convert = control.branch
+        if kind == "WHILE":
+            body = self._inner(options.bodySubgraphIndex)
+            unchanged = [slot == result for slot, result in zip(body.inputs, body.outputs, strict=True)]
+            slots = [body.tensors[number] for number in body.inputs]
+            shapes = [None if _is_list(it) else Wire("", dtype_of(it), shape_of(it, free=True)) for it in slots]
+            convert = partial(control.loop, unchanged=unchanged, shapes=shapes)
+        for number, wire in zip(operator.outputs, convert(w, run, options, *operands), strict=True):
+            self._write(w, int(number), wire, as_stored=True)
+
+    def run(self, w: OnnxWriter, inputs: Sequence[Any]) -> list[Any]:
+        """Writes its operators, and returns its outputs."""
+        self.wires = dict(zip(self.inputs, inputs, strict=True))
         for kind, operator in zip(self.kinds, self.operators, strict=True):
             with w.layer(self._layer(operator), kind):
                 self._convert_operator(w, kind, operator)
-        outputs = [(self.tensors[number], self.wires.get(number)) for number in self.outputs]
-        return w.finish([(name_of(tensor), wire or self._constant(w, tensor)) for tensor, wire in outputs])
+        return [self.wires.get(number) or self._constant(w, self.tensors[number]) for number in self.outputs]
+
+    def convert(self, inputs: list[TensorSpec]) -> onnx.ModelProto:
+        w = OnnxWriter(inputs, unknown_ranks=True)
+        names = [name_of(self.tensors[number]) for number in self.outputs]
+        return w.finish(list(zip(names, self.run(w, list(w.inputs.values())), strict=True)))

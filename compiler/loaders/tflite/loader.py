@@ -11,8 +11,10 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from compiler.loaders.base import AbstractModelLoader
+from compiler.loaders.onnx_reference import open_converted_reference
 from compiler.loaders.source import Reference, SourceModel
-from compiler.loaders.tflite.graph import TFLiteGraph, dtype_of, name_of, quantisation_of, shape_of
+from compiler.loaders.tflite import mediapipe, tensor_lists
+from compiler.loaders.tflite.graph import TFLiteGraph, dtype_of, name_of, quantisation_of, read_model, shape_of
 from compiler.loaders.tflite.hybrid import hybrid_weights, with_float_weights
 from compiler.request.frameworks import Framework
 from compiler.request.input_config import PartialSpec, resolve_inputs, with_shared_batch
@@ -56,6 +58,8 @@ def _nudged(run: Run, seed: int, inputs: Mapping[str, np.ndarray]) -> list[np.nd
 def _open_reference(model: TFLiteGraph, quantised: bool) -> Reference:
     name = f"LiteRT {version('ai-edge-litert')}"
     plain = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+    if model.all_kinds() & mediapipe.CONVERTERS.keys():  # only its XNNPACK delegate has these
+        return Reference(name, _runner(model, OpResolverType.BUILTIN))
     usual = _runner(model, plain)
     if not quantised:
         return Reference(name, usual)
@@ -75,7 +79,7 @@ class TFLiteModelLoader(AbstractModelLoader):
     def _read(self) -> SourceModel:
         path = self._only_file(".tflite", ".lite")
         with self._loading(path):
-            model = TFLiteGraph(path.read_bytes())
+            model = read_model(path.read_bytes())
             model.check_operators()
             slots = {name_of(model.tensors[number]): model.tensors[number] for number in model.inputs}
             config = self._config.spelled_like(slots)
@@ -92,4 +96,6 @@ class TFLiteModelLoader(AbstractModelLoader):
             stateful = any(tensor.isVariable for tensor in model.tensors)
         notes = ["Recurrent layers start each run from a zero state; LiteRT keeps theirs."] if stateful else []
         reference = partial(_open_reference, model, quantised)
+        if model.all_kinds() & tensor_lists.CONVERTERS.keys():  # LiteRT's Python package cannot run these
+            reference = partial(open_converted_reference, graph, "TFLite")
         return SourceModel(graph, path.parent, inputs, [path], reference, notes, details)

@@ -10,12 +10,20 @@ import numpy as np
 
 from compiler.errors import UnsupportedAttributeError
 from compiler.loaders.onnx_writer import OnnxWriter, Wire
-from compiler.loaders.tensorflow.operators import arithmetic, images, indexing, matrices, reductions
+from compiler.loaders.tensorflow.operators import (
+    arithmetic,
+    images,
+    indexing,
+    matrices,
+    reductions,
+    scattering,
+)
 from compiler.loaders.tensorflow.operators.windows import Window, convolve_transposed
 from compiler.loaders.tflite import detection
 
 Converter = Callable[..., Any]
 _TO_NCHW, _TO_NHWC = [0, 3, 1, 2], [0, 2, 3, 1]
+_TO_NCDHW, _TO_NDHWC, _KERNEL_3D = [0, 4, 1, 2, 3], [0, 2, 3, 4, 1], [4, 3, 0, 1, 2]
 _MAX_PARTS = 4096
 _PADDING = ("SAME_UPPER", "VALID")
 # By the schema's number for each fused activation.
@@ -136,6 +144,42 @@ def floor_divide(w: OnnxWriter, o: Any, a: Wire, b: Wire) -> Wire:
     return arithmetic.floor_divide(w, o, a, b)
 
 
+def conv_3d(w: OnnxWriter, o: Any, x: Wire, kernel: Wire, bias: Wire | None = None) -> Wire:
+    steps = {"strides": [o.strideD, o.strideH, o.strideW], "auto_pad": _PADDING[o.padding]}
+    dilations = [o.dilationDFactor, o.dilationHFactor, o.dilationWFactor]
+    y = w.Conv(w.Transpose(x, perm=_TO_NCDHW), w.Transpose(kernel, perm=_KERNEL_3D), dilations=dilations, **steps)
+    return _biased(w, w.Transpose(y, perm=_TO_NDHWC), bias)
+
+
+def transpose_conv_3d(w: OnnxWriter, o: Any, shape: Wire, kernel: Wire, x: Wire, bias: Wire | None = None) -> Wire:
+    padding = "VALID" if _PADDING[o.padding] == "VALID" else "SAME"
+    dilations = (o.dilationDFactor, o.dilationHFactor, o.dilationWFactor)
+    axes = zip(kernel.shape[:3], (o.strideD, o.strideH, o.strideW), dilations, strict=True)
+    windows = [Window(taps or 1, stride, dilation, padding) for taps, stride, dilation in axes]
+    sizes = [w.item(shape, axis) for axis in (1, 2, 3)]
+    y = convolve_transposed(w, w.Transpose(x, perm=_TO_NCDHW), w.Transpose(kernel, perm=_KERNEL_3D), windows, sizes)
+    return _biased(w, w.Transpose(y, perm=_TO_NDHWC), bias)
+
+
+def update_slice(w: OnnxWriter, o: Any, x: Wire, update: Wire, starts: Wire) -> Wire:
+    """A start is moved so that the update fits."""
+    inside = w.scalar(True, "bool")
+    for axis in range(x.rank):
+        if x.shape[axis] is None or x.shape[axis] != update.shape[axis]:
+            extent, length = w.length(x, axis), w.length(update, axis)
+            places = w.Sub(w.count(extent), w.Min(w.Max(w.item(starts, axis), 0), w.Sub(extent, length)))
+            nearest = w.Max(w.Min(places, w.Sub(length, 1)), 0)
+            update = w.Gather(update, nearest, axis=axis)
+            inside = w.And(inside, w.leading(w.Equal(places, nearest), x.rank - 1 - axis))
+    return w.Where(inside, update, x)
+
+
+def broadcast_shapes(w: OnnxWriter, o: Any, a: Wire, b: Wire) -> Wire:
+    rank = max(a.shape[0] or 0, b.shape[0] or 0)
+    a, b = (w.Pad(w.integers(x), [rank - (x.shape[0] or 0), 0], 1) for x in (a, b))
+    return w.Add(a, w.Mul(w.Sub(b, a), w.Sub(1, w.Min(w.Abs(w.Sub(a, 1)), 1))))  # in arithmetic, which sizes can follow
+
+
 def _square(w: OnnxWriter, o: Any, x: Wire) -> Wire:
     return w.Mul(x, x)
 
@@ -146,7 +190,7 @@ def _direct(kind: str, w: OnnxWriter, o: Any, *inputs: Wire) -> Wire:
 
 _SAME_NAME = "Add Sub Mul Div Abs Neg Exp Log Sqrt Sin Cos Tanh Floor Ceil Round Sign Relu Elu Less Greater Equal"
 _DIRECT = {name.upper(): name for name in _SAME_NAME.split()} | {
-    **dict.fromkeys(("QUANTIZE", "DEQUANTIZE", "CAST"), "Identity"),  # the tensors' own types do the work
+    **dict.fromkeys(("QUANTIZE", "DEQUANTIZE", "CAST", "DENSIFY"), "Identity"),  # the tensors' own types do the work
     "GREATER_EQUAL": "GreaterOrEqual",
     "HARD_SWISH": "HardSwish",
     "LESS_EQUAL": "LessOrEqual",
@@ -176,12 +220,17 @@ CONVERTERS: dict[str, Converter] = {
     "AVERAGE_POOL_2D": partial(channels_first, partial(pool, "AveragePool")),
     "BATCH_MATMUL": lambda w, o, a, b: matrices.batched_product(w, a, b, o and o.adjX, o and o.adjY),
     "BATCH_TO_SPACE_ND": indexing.batch_to_space,
+    "BROADCAST_ARGS": broadcast_shapes,
+    "BUCKETIZE": arithmetic.bucketize,
     "BROADCAST_TO": lambda w, o, x, shape: w.Expand(x, _sizes(w, shape)),
     "CONCATENATION": lambda w, o, *parts: w.Concat(*parts, axis=o.axis),
     "CONV_2D": partial(conv, False),
+    "CONV_3D": conv_3d,
+    "CONV_3D_TRANSPOSE": transpose_conv_3d,
     "CUMSUM": lambda w, o, x, axis: w.CumSum(x, axis.known()[0], exclusive=int(o.exclusive), reverse=int(o.reverse)),
     "DEPTHWISE_CONV_2D": partial(conv, True),
     "DEPTH_TO_SPACE": partial(channels_first, lambda w, o, x: w.DepthToSpace(x, blocksize=o.blockSize)),
+    "DYNAMIC_UPDATE_SLICE": update_slice,
     "EMBEDDING_LOOKUP": lambda w, o, ids, table: w.Gather(table, ids),
     "EXPAND_DIMS": lambda w, o, x, axis: w.Unsqueeze(x, axis.known()),
     "FILL": lambda w, o, shape, value: w.Expand(value, _sizes(w, shape)),
@@ -197,10 +246,12 @@ CONVERTERS: dict[str, Converter] = {
     "MAX_POOL_2D": partial(channels_first, partial(pool, "MaxPool")),
     "MIRROR_PAD": lambda w, o, x, widths: indexing.mirror_pad(w, x, widths, repeats_edge=o.mode == 1),
     "NOT_EQUAL": lambda w, o, a, b: w.Not(w.Equal(a, b)),
+    "ONE_HOT": indexing.one_hot,
     "PACK": lambda w, o, *parts: w.Concat(*(w.Unsqueeze(part, [o.axis]) for part in parts), axis=o.axis),
     "PAD": indexing.pad,
     "PADV2": indexing.pad,
     "POW": arithmetic.power,
+    "RANGE": lambda w, o, *bounds: w.Range(*bounds),
     "RELU6": lambda w, o, x: w.Clip(x, 0.0, 6.0),
     "RELU_0_TO_1": lambda w, o, x: w.Clip(x, 0.0, 1.0),
     "RELU_N1_TO_1": lambda w, o, x: w.Clip(x, -1.0, 1.0),
@@ -209,6 +260,7 @@ CONVERTERS: dict[str, Converter] = {
     "RESIZE_NEAREST_NEIGHBOR": partial(resize, images.nearest),
     "REVERSE_V2": indexing.reverse,
     "RSQRT": lambda w, o, x: w.Reciprocal(w.Sqrt(x)),
+    "SCATTER_ND": scattering.scatter_nd,
     "SELECT": arithmetic.select,
     "SLICE": indexing.slice_,
     "SOFTMAX": lambda w, o, x: w.Softmax(x if o.beta == 1 else w.Mul(x, float(o.beta))),

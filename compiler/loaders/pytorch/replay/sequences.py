@@ -103,8 +103,8 @@ def _recur(name: str, packed: Packed, _: BatchSizes, start: Any, weights: list[A
 
 
 def nest(x: Any, present: Any, was_asked: bool) -> Nested:
-    """A sequence ends at its first padding. A script asks first whether that would lose anything, and if so does not nest."""
-    leading = (~present).cumsum(1) == 0
+    """PyTorch takes all padding to come last. A script asks first whether it does, and otherwise does not nest."""
+    leading = torch.arange(x.shape[1]) < present.sum(1, keepdim=True)
     if was_asked:
         return Nested(x, present, (leading == present).all())
     return Nested(x, leading, torch.ones((), dtype=torch.bool))

@@ -136,7 +136,15 @@ def rounded(kind: str, w: OnnxWriter, o: Any, x: Wire) -> Wire:
     return getattr(w, kind)(x) if x.is_float else x
 
 
+def bucketize(w: OnnxWriter, o: Any, x: Wire) -> Wire:
+    """How many boundaries are not above each value. Integers are compared as floats, and NaN passes them all."""
+    x = x if x.is_float else w.cast(x, "float32")
+    boundaries = np.array([] if o.boundaries is None else o.boundaries, np.float32).astype(x.dtype)
+    return w.ReduceSum(w.cast(w.Not(w.Less(w.leading(x, 1), boundaries)), "int32"), [-1], keepdims=0)
+
+
 CONVERTERS: dict[str, Callable[..., Any]] = {
+    "Bucketize": bucketize,
     "AddN": add_all,
     "Atan2": atan2,
     "BiasAdd": bias_add,
