@@ -10,11 +10,12 @@ QUICK_TESTS := $(addprefix tests/,artifact codegen packaging passes request tabl
 .PHONY: demo test test-quick lint lint-deploy test-image test-watch test-browser test-long test-operators test-windows
 .PHONY: test-targets test-conformance test-random test-scale test-exports test-install test-triton benchmark
 .PHONY: test-sweeps test-sweep-sklearn test-sweep-pytorch test-sweep-tensorflow test-sweep-tflite
+.PHONY: test-sweep-keras test-sweep-huggingface
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/demo.py build/demo
 
-test: $(VENV)/.dev
+test: $(VENV)/.dev $(VENV)/timm
 	$(BIN)/pytest -q -n auto --maxprocesses 8
 
 test-quick: $(VENV)/.dev
@@ -62,13 +63,19 @@ test-conformance: $(VENV)/.dev
 test-random: $(VENV)/.dev
 	$(CHECK) -m random_graphs
 
-test-sweeps: test-sweep-sklearn test-sweep-pytorch test-sweep-tensorflow test-sweep-tflite
+test-sweeps: $(addprefix test-sweep-,sklearn pytorch tensorflow tflite keras huggingface)
 
 test-sweep-pytorch test-sweep-tensorflow test-sweep-tflite: test-sweep-%: $(VENV)/.dev
 	$(CHECK) -m sweeps.$*_operators
 
 test-sweep-sklearn: $(VENV)/.dev
 	$(CHECK) -m sweeps.sklearn_estimators
+
+test-sweep-keras: $(VENV)/.dev
+	$(CHECK) -m sweeps.keras_layers
+
+test-sweep-huggingface: $(VENV)/.dev
+	$(CHECK) -m sweeps.huggingface_models
 
 test-scale: $(VENV)/.base
 	$(BIN)/python benchmarks/scale.py
@@ -98,6 +105,10 @@ $(BIN)/python:
 
 $(TOOLS): | $(BIN)/python
 	micromamba create -qy -p $(abspath $@) -c conda-forge actionlint docker-compose
+
+# timm needs torchvision, which breaks other imports beside a PyTorch from another index. So they are kept apart.
+$(VENV)/timm: | $(BIN)/python
+	$(BIN)/pip install -q --no-deps --target $@ timm torchvision==0.28.0 pillow
 
 # Triton's Python backend is built against numpy 1, so it has an environment of its own.
 $(TRITON)/.ready: | $(BIN)/python

@@ -15,7 +15,7 @@ from compiler.loaders.source import LoadSettings, SourceModel
 from compiler.request.compiler_options import notes_on
 from compiler.request.frameworks import Framework
 from compiler.request.job import CompileResult, Job, Report
-from compiler.runtime.neo_runtime import MAIN_ENTRY
+from compiler.runtime.neo_runtime import BROADCASTING_ENTRY, MAIN_ENTRY
 from compiler.system.locations import local
 from compiler.unpack.archive import model_files
 
@@ -48,6 +48,8 @@ def convert(job: Job, work: Path, report: Report) -> Converted:
     for name, entry in {} if reduction else source.entries.items():
         unrounded = read_samples(job.samples_path, entry.inputs, entry.optional_columns)
         model.entries[name] = Converted(framework, unrounded, None, *import_model(entry))
+    if framework is Framework.ONNX and not reduction:
+        model.add_broadcasting_entry()
     return model
 
 
@@ -62,6 +64,8 @@ def build(job: Job, model: Converted, work: Path, report: Report) -> CompileResu
 
     report("optimise")
     target = chosen_target(job)
+    if target.gpu:  # a GPU runs one entry
+        model = model.without(BROADCASTING_ENTRY)
     plans = [plan(MAIN_ENTRY, model, target, job.precision, job.dump_ir)]
     plans += [plan(name, entry, target, job.precision, None) for name, entry in model.entries.items()]
 
@@ -72,7 +76,9 @@ def build(job: Job, model: Converted, work: Path, report: Report) -> CompileResu
     folder = work / "artifact"
     link(generated, target.cpu, folder)
     builds = [Build(each.graph, each.program, target, folder) for each in plans]
-    metadata = describe_build(job, model, builds, [each.rows for each in plans])
+    metadata = describe_build(
+        job, model, builds, [each.rows for each in plans if each.program.entry.name != BROADCASTING_ENTRY]
+    )
 
     verdict = verify(job, model, builds, metadata, work, report)
 

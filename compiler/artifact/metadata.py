@@ -69,6 +69,7 @@ class Text(TypedDict):
     """How a model that carries its tokeniser answers for a text."""
 
     Task: str  # classification, embedding or features
+    MostTokens: int | None
     TruncatedLength: int | None  # in tokens; an embedding's text is always cut to it
     TruncatedSide: str
     Prompt: str  # goes before every text

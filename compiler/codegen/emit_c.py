@@ -235,6 +235,7 @@ class _Driver:
             "next": following,
             "traits": f"NEO_TABLE * {program.entry.is_table:d} + NEO_DLR_FOREST * {program.entry.is_dlr_forest:d}",
             "optional_columns": program.entry.optional_columns,
+            "seed_size": next((symbol.index for symbol in program.symbols if symbol.name == sizes.SEED), -1),
             "digest": "{NEO_DIGEST}",
             "device": program.device.value,
             "devices_accepted": sum(Device) if gpu and program.device is Device.CPU else program.device.value,

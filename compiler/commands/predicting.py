@@ -54,6 +54,7 @@ def _read_folder(_: click.Context, __: click.Parameter, value: str) -> Path:
     type=click.Choice(("missing", "skip")),
     help="What a CSV row of only separators is: a row of missing values, or no row.",
 )
+@click.option("--truncate", is_flag=True, help="Cut a text that is too long for the model, instead of stopping.")
 @click.option("--workers", type=click.IntRange(1, 4096), metavar="N", help="Shards at once. By default, one a core.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster, such as tcp://host:8786.")
 @reports_failure

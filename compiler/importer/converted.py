@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import gc
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from compiler.artifact.samples import Inputs
+from compiler.errors import InputError
 from compiler.importer.tvm_startup import load_tvm
 from compiler.ir.graph import Graph
 from compiler.loaders.source import SourceModel
 from compiler.request.frameworks import Framework
+from compiler.runtime.neo_runtime import BROADCASTING_ENTRY
 from compiler.system.dumps import dump
 
 if TYPE_CHECKING:
@@ -35,6 +38,20 @@ class Converted:
     _graph: Graph | None
     entries: dict[str, Converted] = field(default_factory=dict)  # those after the first
     more_targets: bool = False  # whether another target will need a graph after the next one
+
+    def add_broadcasting_entry(self) -> None:
+        """Without it, such a run is refused."""
+        from compiler.importer.source_model import broadcasting_form
+
+        form = broadcasting_form(self.source, self._module)
+        with suppress(InputError):
+            if form:
+                self.entries[BROADCASTING_ENTRY] = Converted(self.framework, [], None, *import_model(form))
+
+    def without(self, entry: str) -> Converted:
+        if entry not in self.entries:
+            return self
+        return replace(self, entries={name: it for name, it in self.entries.items() if name != entry}, _graph=None)
 
     def take_graph(self, dumps: Path | None) -> Graph:
         """Returns a graph for one target alone, since the passes rewrite it in place."""

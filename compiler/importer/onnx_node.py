@@ -51,6 +51,8 @@ class Context:
     def __post_init__(self) -> None:
         self._constants: dict[int, tuple[np.ndarray, Expr]] = {}
         self._widened: dict[NarrowWeights, np.ndarray] = {}
+        self.broadcasts_free = False
+        self.ties: dict[tuple[str, str | int], None] = {}  # free dimensions that were taken to equal another, in order
         self.origins: dict[Expr, tuple[OnnxNode, int]] = {}  # of short tensors: the node, and which of its outputs
         self.sizes_read: ChainMap[Expr | Size, np.ndarray] = ChainMap()  # in this block, and those around it
 

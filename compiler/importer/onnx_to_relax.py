@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import json
 from collections import ChainMap, defaultdict
 from collections.abc import Collection, Sequence
 from functools import partial
@@ -21,13 +22,14 @@ from compiler.importer.constants import shareable
 from compiler.importer.converters import CONVERTERS
 from compiler.importer.converters.broadcasting import ALIGNERS
 from compiler.importer.data_sizes import untangled
-from compiler.importer.folding import fold
+from compiler.importer.folding import fold, size_array
 from compiler.importer.functions import expand_function, has_function
 from compiler.importer.narrow_weights import fold_narrow, takes_narrow
 from compiler.importer.onnx_node import Context, OnnxNode, Stacked, Tensor, TensorList
 from compiler.importer.prim_sizes import SizeTable
 from compiler.importer.stock import STOCK, convert_with_stock
 from compiler.ir.narrow import NarrowWeights
+from compiler.ir.sizes import SEED
 from compiler.onnx_tools.graphs import constant_value, layer_name, live_nodes, read_tensor
 from compiler.system.blame import raise_if_ours
 
@@ -80,6 +82,8 @@ class _Importer:
     def find(self, name: str, scope: Scope) -> Tensor:
         if name not in scope:
             raise InputError(f"The graph uses {name!r}, which is not an input, a weight, or any supported output.")
+        if name == SEED:
+            return self.context.expr(size_array(self.context.sizes.seed().size))
         if isinstance(scope[name], onnx.TensorProto):
             scope[name] = shareable(read_tensor(scope[name], self.folder))
         return scope[name]
@@ -180,7 +184,11 @@ def _chained(error: CompileError, cause: Exception) -> CompileError:
 
 
 def import_onnx(
-    model: onnx.ModelProto, inputs: Sequence[TensorSpec], folder: Path, may_be_empty: Collection[str] = ()
+    model: onnx.ModelProto,
+    inputs: Sequence[TensorSpec],
+    folder: Path,
+    may_be_empty: Collection[str] = (),
+    broadcasts_free: bool = False,
 ) -> tvm.IRModule:
     """`folder` holds the model's external data. The function's attributes carry the source model's names."""
     if model.functions:
@@ -193,6 +201,7 @@ def import_onnx(
     builder = _Builder()
     table = SizeTable(free, [0 if name in may_be_empty else 1 for name in free])
     importer = _Importer(opset, folder, builder, table)
+    importer.context.broadcasts_free = broadcasts_free
     parameters = {}
     for number, spec in enumerate(inputs):
         shape = [table.symbols[free.index(extent)].size if isinstance(extent, str) else extent for extent in spec.shape]
@@ -214,6 +223,7 @@ def import_onnx(
         "output_names": [output.name for output in model.graph.output],
         "size_names": [symbol.name for symbol in table.symbols],
         "size_leasts": [symbol.least for symbol in table.symbols],
+        "free_ties": json.dumps(list(importer.context.ties)),
         "source_operators": importer.kinds,
         "source_layers": importer.layers,
     }

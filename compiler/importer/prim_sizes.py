@@ -64,6 +64,13 @@ class SizeTable:
         """A size that the driver sets while it runs."""
         return self._add(f"{stem}_{len(self.symbols)}", least)
 
+    def seed(self) -> Symbol:
+        return next((symbol for symbol in self.symbols if symbol.name == sizes.SEED), None) or self._add(sizes.SEED, 0)
+
+    def is_given(self, extent: Size) -> bool:
+        """Whether it is an input's free dimension, as it stands."""
+        return any(extent == symbol.size for symbol in self.symbols[: self.given])
+
     def expect(self, inputs: Iterable[Any]) -> None:
         """Tunes for a small batch of usual images or sentences, where the inputs look like those."""
         for tensor in inputs:

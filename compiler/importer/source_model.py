@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 from contextlib import suppress
+from dataclasses import replace
 
 import tvm
 
@@ -11,14 +13,15 @@ from compiler.importer.onnx_to_relax import import_onnx
 from compiler.importer.relax_to_graph import relax_to_graph
 from compiler.ir.empty_sizes import dimensions_to_allow_empty
 from compiler.ir.graph import Graph
+from compiler.ir.sizes import SizeRule, Symbol
 from compiler.loaders.source import SourceModel
 
 
 def _import(source: SourceModel) -> tuple[tvm.IRModule, Graph]:
-    module = import_onnx(source.graph, source.inputs, source.folder)
+    module = import_onnx(source.graph, source.inputs, source.folder, broadcasts_free=source.broadcasts_free)
     graph = relax_to_graph(module)
     may_be_empty = dimensions_to_allow_empty(graph)
-    if may_be_empty:
+    if may_be_empty and not source.broadcasts_free:
         with suppress(InputError):  # some operator needs one of them to be at least 1
             general = import_onnx(source.graph, source.inputs, source.folder, may_be_empty)
             return general, relax_to_graph(general)
@@ -36,3 +39,11 @@ def import_source(source: SourceModel) -> tuple[SourceModel, tvm.IRModule, Graph
             return import_source(source.alternative())
         except InputError:
             raise error from None
+
+
+def broadcasting_form(source: SourceModel, module: tvm.IRModule) -> SourceModel | None:
+    """The model again, for runs in which a free dimension is 1 and meets a larger. None if no free dimension can."""
+    ties = json.loads(str(module["main"].attrs["free_ties"]))
+    pairs = [[side if isinstance(side, int) else Symbol(0, side).size for side in tie] for tie in ties]
+    rules = [SizeRule((a - 1) * (b - 1) * (a - b), 0, True, "sizes that broadcast") for a, b in pairs]
+    return replace(source, broadcasts_free=True, size_rules=rules) if rules else None

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 LARGEST = 1 << 48  # a size that is read from data is held within this, either side of 0
+SEED = "random seed"  # the name of the symbol that the runtime sets for a model that draws noise
 ASSUMED_EXTENT = 64  # what cost models take an unknown dimension to be
 
 

@@ -18,6 +18,8 @@ from compiler.artifact.signature import DTYPES
 from compiler.errors import InputError, first_line
 from compiler.loaders.base import AbstractModelLoader
 from compiler.loaders.onnx_classes import use_plain_outputs
+from compiler.loaders.onnx_lists import split_list_outputs
+from compiler.loaders.onnx_random import use_seeded_noise
 from compiler.loaders.onnx_reference import open_onnx_reference
 from compiler.loaders.onnx_text import as_text, category_records, use_coded_inputs
 from compiler.loaders.source import Reference, SourceModel
@@ -148,6 +150,10 @@ class OnnxModelLoader(AbstractModelLoader):
             details[spec.name] = {
                 "categories": category_records(categories[spec.name], math.prod(map(int, spec.shape[1:])))
             }
+        split_list_outputs(model, folder, inputs)
+        notes = [f"{name!r} is a weight of the model, not an input; its shape was ignored." for name in surplus]
+        if use_seeded_noise(model):
+            notes.append("The model draws random numbers. `Model.seed` or NeoSetSeed makes its runs repeatable.")
         return SourceModel(
             graph=model,
             folder=folder,
@@ -155,6 +161,6 @@ class OnnxModelLoader(AbstractModelLoader):
             inputs=inputs,
             files=[path, *external],
             open_reference=partial(_open_reference, original, folder, categories),
-            notes=[f"{name!r} is a weight of the model, not an input; its shape was ignored." for name in surplus],
+            notes=notes,
             details=details,
         )

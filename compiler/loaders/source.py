@@ -53,6 +53,7 @@ class SourceModel:
     make_rows: Callable[[np.random.Generator, int], np.ndarray] | None = None  # that suit a tabular model
     entries: Mapping[str, SourceModel] = field(default_factory=dict)  # the model's other forms, such as for float64
     size_rules: Sequence[SizeRule] = ()  # where the graph is right for only some of the inputs' sizes
+    broadcasts_free: bool = False  # it is the form for runs in which a free dimension of 1 is broadcast
     tokenizer: Tokenizer | None = None
     scratch: object = None  # a temporary folder that must last as long as this
 

@@ -12,6 +12,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from compiler.artifact.samples import Inputs
 from compiler.errors import InputError
+from compiler.ir.sizes import SEED
 from compiler.loaders.onnx_reference import open_onnx_reference
 from compiler.loaders.source import Reference, SourceModel
 from compiler.onnx_tools.own_operators import uses_own_operators
@@ -76,6 +77,8 @@ def apply_precision(
         raise InputError("--precision int8 needs real inputs to calibrate on. Give some with --sample-inputs.")
     if 4 * sum(int(np.prod(tensor.dims)) for tensor in source.graph.graph.initializer) > MAX_WEIGHT_BYTES:
         raise InputError(f"--precision takes models of up to {MAX_WEIGHT_BYTES >> 30} GiB of weights.")
+    if any(tensor.name == SEED for tensor in source.graph.graph.initializer):
+        raise InputError("--precision does not apply to a model that draws random numbers.")
     split = split_samples(samples, source.inputs, precision)
     exact = None if uses_own_operators(source.graph) else simplify(source.graph, source.folder)
     model = onnx.ModelProto.FromString(exact.SerializeToString() if exact else b"")

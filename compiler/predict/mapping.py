@@ -37,6 +37,7 @@ class Kind(Enum):
     LIST = "list"
     LENGTH = "length"
     MASK = "mask"
+    TEXT = "text"
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ class Feed:
     @property
     def numeric_columns(self) -> list[str]:
         if self.kind is not Kind.CELLS:
-            return list(self.columns)
+            return [] if self.kind is Kind.TEXT else list(self.columns)
         return [name for name, at in zip(self.columns, self.positions, strict=True) if self.input.takes_numbers_at(at)]
 
     @property
@@ -226,7 +227,7 @@ def _by_position(target: Input, spare: list[str], table: TableReader) -> list[st
     )
 
 
-def _spare(names: Names, keep: Sequence[str], feeds: Mapping[str, Feed]) -> list[str]:
+def spare_columns(names: Names, keep: Sequence[str], feeds: Mapping[str, Feed]) -> list[str]:
     taken = {*names.find(keep, "for --keep"), *(name for feed in feeds.values() for name in feed.columns)}
     return [name for name in names.columns if name not in taken and not _FRAME_INDEX.fullmatch(name)]
 
@@ -243,7 +244,7 @@ def choose_feeds(
 
     main = [it for it in inputs if it.name not in derived and (len(inputs) == 1 or not _describing(it.name))]
     if len(unfed := [it for it in main if it.name not in feeds]) == 1:
-        spare = _spare(names, keep, feeds)
+        spare = spare_columns(names, keep, feeds)
         if len(main) == 1 or 1 < len(spare) == unfed[0].width:  # one stray column proves nothing
             feed = _from_columns(unfed[0], dict(enumerate(_by_position(unfed[0], names.find(spare, ""), table))), table)
             feeds[unfed[0].name] = replace(feed, by_position=True)
@@ -253,7 +254,7 @@ def choose_feeds(
         if target.name in derived:
             feeds[target.name] = _derived_by_option(target, derived[target.name], lists)
         elif guessed := _derived_by_name(target, [it.input for it in lists]):
-            _refuse_if_stored(guessed, _spare(names, keep, feeds), table)
+            _refuse_if_stored(guessed, spare_columns(names, keep, feeds), table)
             feeds[target.name] = guessed
         else:
             raise InputError(

@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from compiler.artifact.row_axis import find_row_axis, is_tabular, why_unproved
 from compiler.errors import InputError
+from compiler.predict import texts
 from compiler.predict.csv_file import CsvOptions
 from compiler.predict.inputs import list_files, open_table
 from compiler.predict.kept import common_type
@@ -23,6 +24,7 @@ from compiler.predict.scorer import Scorer
 from compiler.predict.source import Source
 from compiler.predict.tables import TableReader, with_retries
 from compiler.predict.tensors import leaf_type
+from compiler.predict.texts import TextScorer
 from compiler.runtime import Model
 from compiler.runtime.names import show_names
 from compiler.runtime.neo_runtime import WIDE_ENTRY
@@ -48,6 +50,7 @@ class Request:
     decimal: str | None
     encoding: str | None
     empty_rows: str | None
+    truncate: bool = False
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,7 @@ class Plan:
     artifact: Path
     metadata: Mapping[str, Any]
     sources: Sequence[Source]
-    scorer: Scorer
+    scorer: Scorer | TextScorer
     schema: pa.Schema
     rows: int
     batch_rows: int
@@ -91,9 +94,11 @@ def _ceil(count: int, step: int) -> int:
 class _Tables:
     """Opens and scans the request's files."""
 
-    def __init__(self, request: Request, inputs: Sequence[Input]) -> None:
-        self.request, self.inputs = request, inputs
-        self.expected = expected_names(inputs, request.maps, request.keep)
+    def __init__(self, request: Request, inputs: Sequence[Input], takes_text: bool) -> None:
+        self.request = request
+        self.inputs = inputs
+        self.takes_text = takes_text
+        self.expected = expected_names(inputs, request.maps, request.keep) | set(texts.USUAL_COLUMNS * takes_text)
         self.feeds: list[Feed] = []
 
     def scan(self, path: Path, even_if_empty: bool = False) -> _Scanned | None:
@@ -104,13 +109,21 @@ class _Tables:
             tried = self.request.encoding or "UTF-8 or Windows-1252 throughout"
             raise InputError(f"{path} is not text in {tried}. Give its encoding with --encoding.") from error
 
+    @property
+    def reads_text(self) -> bool:
+        return any(feed.kind is Kind.TEXT for feed in self.feeds)
+
+    def _choose_feeds(self, table: TableReader) -> list[Feed]:
+        maps, keep = self.request.maps, self.request.keep
+        return (self.takes_text and texts.text_feeds(maps, keep, table)) or choose_feeds(self.inputs, maps, keep, table)
+
     def _scan(self, path: Path, even_if_empty: bool) -> _Scanned | None:
         options = CsvOptions(self.request.encoding, self.request.decimal, self.request.empty_rows)
         table = open_table(path, self.expected, options)
         if not len(table.schema) or (not even_if_empty and with_retries(table.name, table.is_empty)):
             return None
-        self.feeds = self.feeds or choose_feeds(self.inputs, self.request.maps, self.request.keep, table)
-        feeds = feeds_for(table, self.feeds)
+        self.feeds = self.feeds or self._choose_feeds(table)
+        feeds = texts.in_table(table, self.feeds) if self.reads_text else feeds_for(table, self.feeds)
         kept = Names(table.name, table.schema.names).find(self.request.keep, "for --keep")
         features = [name for feed in feeds for name in feed.columns]
         numbers = [name for feed in feeds for name in feed.numeric_columns]
@@ -149,7 +162,7 @@ def _name_job(request: Request, model: Model, tables: Sequence[TableReader]) -> 
     versions = [with_retries(table.name, table.version) for table in tables]
     contents = side_by_side(lambda table: with_retries(table.name, table.digest), tables, model.threads)
     first = digest_of(model.metadata, versions, request.keep, request.maps)
-    return f"{first}-{digest_of(contents, request.empty_rows)}"
+    return f"{first}-{digest_of(contents, request.empty_rows, *[True] * request.truncate)}"
 
 
 def _kept_fields(keep: Sequence[str], scanned: Sequence[_Scanned], outputs: Sequence[str]) -> list[pa.Field]:
@@ -217,11 +230,13 @@ def make_plan(request: Request, model: Model) -> Plan:
     inputs = [Input.of(spec) for spec in signature["Inputs"]]
     if not inputs:
         raise InputError("The model has no inputs to feed from a table.")
-    if unknown := [name for name in request.maps if name not in model.input_names]:
-        raise InputError(f"--map names {show_names(unknown)}, but the inputs are {show_names(model.input_names)}.")
+    takes_text = "Text" in model.metadata
+    known = texts.TEXT_INPUTS if takes_text and request.maps.keys() & texts.TEXT_INPUTS else model.input_names
+    if unknown := [name for name in request.maps if name not in known]:
+        raise InputError(f"--map names {show_names(unknown)}, but the inputs are {show_names(known)}.")
     axis = find_row_axis(model.metadata)
     Scorer(signature, axis, [], None)  # it refuses an unsuitable model before any table is read
-    scanned = (tables := _Tables(request, inputs)).scan_all(model.threads)
+    scanned = (tables := _Tables(request, inputs, takes_text)).scan_all(model.threads)
     _refuse_doubtful_rows([it.table for it in scanned])
     for note in (note for it in scanned for note in it.table.notes):
         log.say(note, "warning")
@@ -231,11 +246,15 @@ def make_plan(request: Request, model: Model) -> Plan:
     if flags is not None:
         signature = {"Inputs": signature["Inputs"], "Outputs": _wide_outputs(model.metadata)}
         scanned = [replace(it, feeds=_in_float64(it.feeds)) for it in scanned]
-    scorer = Scorer(signature, axis, tables.feeds if flags is None else _in_float64(tables.feeds), flags)
-    if scorer.alone:
-        _warn_of_single_rows(scorer, why_unproved(model.metadata) or "")
+    scorer: Scorer | TextScorer
+    if tables.reads_text:
+        scorer = TextScorer(request.artifact, model.metadata, request.truncate)
+    else:
+        scorer = Scorer(signature, axis, tables.feeds if flags is None else _in_float64(tables.feeds), flags)
+        if scorer.alone:
+            _warn_of_single_rows(scorer, why_unproved(model.metadata) or "")
 
-    kept = _kept_fields(request.keep, scanned, model.output_names)
+    kept = _kept_fields(request.keep, scanned, [output.field.name for output in scorer.outputs])
     types, stated, may_pad = [it.type for it in kept], bool(request.decimal), not is_tabular(model.metadata)
     sources = [Source(it.table, it.feeds, it.kept, types, stated, may_pad) for it in scanned if it.table.rows]
     rows, sizes = sum(source.table.rows for source in sources), (1, 1)

@@ -94,6 +94,15 @@ class Source:
                 with _in_column(feed.columns[0]):
                     lists = self._lists(batch[feed.columns[0]], feed.input)
                 yield lists
+            elif feed.kind is Kind.TEXT:
+                yield self._texts(batch, feed.columns[0])
+
+    def _texts(self, batch: pa.RecordBatch, name: str) -> pa.Array:
+        """CSV has one spelling for an empty text and for none."""
+        cells = batch[name].cast(pa.large_string())
+        if cells.null_count and not self.table.untyped:
+            raise RowError(first_true(cells.is_null()) or 0, f"column {name!r} is null, where the model needs a text")
+        return cells.fill_null("")
 
     def _pack(self, batch: pa.RecordBatch, feed: Feed) -> pa.Array:
         target = feed.input

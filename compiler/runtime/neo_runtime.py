@@ -41,6 +41,7 @@ CHECK_FILE = "check.npz"
 TOKENIZER_FILE = "tokenizer.json"
 MAIN_ENTRY = "main"
 WIDE_ENTRY = "float64"
+BROADCASTING_ENTRY = "broadcasting"
 _RUNTIMES = {"Windows": "dlr.dll", "Darwin": "libdlr.dylib"}
 _DEVICE_TYPES = {"cpu": 1, "gpu": 2, "opencl": 4}
 _SMALLEST_SCALE = 1e-3  # of an output's largest element, or of 1 where that is larger
@@ -331,6 +332,17 @@ class Model:
         self._call("NeoGetNumThreads", ctypes.byref(count))
         return count.value
 
+    def seed(self, value: int) -> None:
+        """Makes the noise of the runs that follow repeatable, in a model that draws any."""
+        with self._lock:
+            if hasattr(self._library, "NeoSetSeed"):  # no older artifact draws noise
+                self._call("NeoSetSeed", ctypes.c_int64(value))
+
+    def _checked_run(self, entry: str, inputs: Mapping[str, Any]) -> list[np.ndarray]:
+        """With the noise that the source was given when the artifact was checked."""
+        self.seed(0)
+        return self._run_entry(entry, inputs)
+
     def _by_name(self, inputs: Any) -> Mapping[str, Any]:
         if isinstance(inputs, np.ndarray) and len(self._inputs) == 1:
             return dict.fromkeys(self._inputs, inputs)
@@ -453,7 +465,7 @@ def self_test(folder: Path) -> bool:
     with Model(folder) as model:
         tolerance = model.metadata["Verification"]["Tolerance"]
         for sample, (inputs, expected, slack, entry) in enumerate(stored_cases(folder, model.metadata)):
-            for i, actual in enumerate(model._run_entry(entry, model._by_name(inputs))):
+            for i, actual in enumerate(model._checked_run(entry, model._by_name(inputs))):
                 fits = actual.shape == expected[i].shape
                 error = element_errors(actual, expected[i], slack[i]).max(initial=0) if fits else np.inf
                 errors.append(error)

@@ -94,6 +94,8 @@ class Loaded:
         self.axis: RowAxis | None = None
         self.tables: Any = None  # its `TableSchema`
         self.classes_header = b""
+        self.artifact = Path()
+        self.text: Any = None  # its `TextModel`, from the first request of text on
         self._largest_input = 0
 
     def run(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -270,4 +272,5 @@ class LazyModel:
         loaded.tables = model._tables
         loaded.classes_header = _classes_header(loaded.outputs)
         loaded.framework = model.metadata.get("Compilation", {}).get("Framework", "")
+        loaded.artifact = artifact
         loaded.model = model

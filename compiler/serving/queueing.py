@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 from compiler.serving.bodies import SMALL_BYTES
 from compiler.serving.failures import Refusal, as_refusal
+from compiler.serving.formats.json_texts import Texts
 from compiler.serving.loading import LazyModel, Loaded
 from compiler.serving.merging import Arrays, answer_all
 
@@ -28,7 +29,7 @@ class Call:
     """`read` and `write` run on a lane's thread: they need its signature, and large bodies would stall the loop."""
 
     size: int
-    read: Callable[[Loaded], Arrays]
+    read: Callable[[Loaded], Arrays | Texts]
     write: Callable[[Loaded, Arrays], bytes]
     reply: asyncio.Future[bytes | Refusal]
 
@@ -39,6 +40,15 @@ class _Lane:
 
     calls: list[Call] = field(default_factory=list)
     draining: bool = False
+
+
+def _answer_texts(model: Loaded, requests: Sequence[Texts]) -> list[Arrays | Refusal]:
+    """Texts share calls across requests. If a call fails, each request is run by itself."""
+    try:
+        results = iter(model.text.answer(model.run, [text for request in requests for text in request.encoded]))
+    except Exception as error:
+        return [_answer_texts(model, [it])[0] for it in requests] if requests[1:] else [as_refusal(error)]
+    return [[next(results) for _ in request.encoded] for request in requests]
 
 
 class ModelQueue:
@@ -99,12 +109,17 @@ class ModelQueue:
     def _answer(self, model: Loaded, calls: dict[int, Call]) -> None:
         """Takes each call out of `calls` as it is answered."""
 
+        texts: dict[int, Texts] = {}
+
         def readable() -> Iterator[tuple[int, Arrays]]:
             for number in list(calls):
                 try:
                     arrays = calls[number].read(model)
                 except Exception as error:
                     self._send([(calls.pop(number), as_refusal(error))])
+                    continue
+                if isinstance(arrays, Texts):
+                    texts[number] = arrays
                 else:
                     yield number, arrays
 
@@ -116,6 +131,10 @@ class ModelQueue:
 
         for results in answer_all(model, readable(), self._limits.batch_rows, self._count_run):
             self._send([written(calls.pop(number), result) for number, result in results])
+        if texts:
+            self._count_run(len(texts))
+            results_of = zip(texts, _answer_texts(model, list(texts.values())), strict=True)
+            self._send([written(calls.pop(number), result) for number, result in results_of])
 
     def _send(self, replies: Sequence[tuple[Call, bytes | Refusal]]) -> None:
         self._loop.call_soon_threadsafe(self._deliver, replies)

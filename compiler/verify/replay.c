@@ -41,7 +41,7 @@ int main(int argc, char** argv) {
 #endif
   check(CreateDLRModel(&model, argv[1], GetDLRDeviceType(argv[1]), 0));
 
-  check(NeoSelectEntry(&model, argv[2]) || NeoUseExactShapes(&model));
+  check(NeoSelectEntry(&model, argv[2]) || NeoUseExactShapes(&model) || NeoSetSeed(&model, 0));
   check(GetDLRNumInputs(&model, &count));
   for (int i = 0; i < count; i++) {
     take(&number, sizeof number);

@@ -17,6 +17,7 @@ from compiler.lowering.lower import lower
 from compiler.lowering.program import Entry, Program
 from compiler.packaging.metadata import runtime_metadata, write_metadata
 from compiler.runtime import Model, ModelError
+from compiler.runtime.neo_runtime import MAIN_ENTRY
 from compiler.targets import Device, host_cpu, runs_here
 from compiler.targets.emulators import emulator_command
 from compiler.verify.cases import Case
@@ -52,6 +53,10 @@ def _twin(build: Build, program: Program, work: Path, progress: Progress) -> Pat
     return folder
 
 
+def _checked(model: Model) -> Run:
+    return partial(model._checked_run, MAIN_ENTRY)
+
+
 def _on_gpu(folder: Path) -> Model | None:
     """None where there is no such device. A driver that refuses the kernels is a failure."""
     try:
@@ -64,19 +69,19 @@ def _on_gpu(folder: Path) -> Model | None:
 
 def _gpu_runner(build: Build, cases: list[Case], work: Path, progress: Progress) -> Runner:
     if runs_here(build.target.cpu) and (model := _on_gpu(build.folder)):
-        return Runner("native", model.run, cases)
+        return Runner("native", _checked(model), cases)
     for device in dict.fromkeys((build.program.device, Device.OPENCL)):
         if device is Device.CUDA and not Path("/dev/nvidiactl").exists():  # saves compiling a twin for nothing
             continue
         if model := _on_gpu(_twin(build, replace(build.program, device=device), work, progress)):
             note = f"The GPU kernels were checked in a twin, on this machine's {device.title} device. {_SELF_TEST}"
-            return Runner("host-twin", model.run, cases, [note])
+            return Runner("host-twin", _checked(model), cases, [note])
     model = Model(_twin(build, lower(build.graph, build.target.cpu), work, progress))
     note = (
         "This machine has no CUDA or OpenCL device, so the GPU kernels were NOT run: a twin on the CPU was checked. "
         f"Install PoCL (pocl-opencl-icd) to check them here. {_SELF_TEST}"
     )
-    return Runner("host-twin", model.run, cases, [note])
+    return Runner("host-twin", _checked(model), cases, [note])
 
 
 def choose_runner(build: Build, cases: list[Case], work: Path, progress: Progress) -> Runner:
@@ -84,7 +89,7 @@ def choose_runner(build: Build, cases: list[Case], work: Path, progress: Progres
     if build.program.device is not Device.CPU:
         return _gpu_runner(build, cases, work, progress)
     if runs_here(cpu):
-        return Runner("native", partial(Model(build.folder)._run_entry, build.program.entry.name), cases)
+        return Runner("native", partial(Model(build.folder)._checked_run, build.program.entry.name), cases)
     spent = np.cumsum(_vector_operations(build, cases))
     affordable = [case for case, total in zip(cases, spent, strict=True) if total <= MAX_EMULATED_WORK]
     if emulator_command(cpu) and affordable:
@@ -99,11 +104,11 @@ def choose_runner(build: Build, cases: list[Case], work: Path, progress: Progres
     else:
         why = "The model is too large to emulate"
     note = f"{why}, so a twin built for this machine was checked. {_SELF_TEST}"
-    return Runner("host-twin", Model(_twin(build, build.program, work, progress)).run, cases, [note])
+    return Runner("host-twin", _checked(Model(_twin(build, build.program, work, progress))), cases, [note])
 
 
 def runner_for_hard_cases(runner: Runner, build: Build, cases: list[Case], work: Path, progress: Progress) -> Runner:
     """They look for faults of conversion, which a twin shows as well as an emulator does, and sooner."""
     if runner.mode == "emulated" and sum(_vector_operations(build, cases)) > MAX_EMULATED_HARD_WORK:
-        return Runner("host-twin", Model(_twin(build, build.program, work, progress)).run, cases)
+        return Runner("host-twin", _checked(Model(_twin(build, build.program, work, progress))), cases)
     return replace(runner, cases=cases)

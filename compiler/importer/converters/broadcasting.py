@@ -1,14 +1,19 @@
-"""Relax gives up on a shape where two free dimensions meet, so we settle which one the result takes."""
+"""Relax gives up on a shape where two free dimensions meet, so we settle which one the result takes.
+
+The driver checks that the two agree. For the runs in which one of them is 1, the model is imported again with
+`broadcasts_free`, and the result then takes the larger.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
 from itertools import zip_longest
 
 from compiler.artifact.signature import show_shape
 from compiler.errors import InputError
 from compiler.importer.onnx_node import OnnxNode, Tensor
-from compiler.ir.sizes import Shape, Size, symbols
+from compiler.ir.sizes import Shape, Size, maximum, minimum, symbols
 
 
 def common_shape(node: OnnxNode, shapes: Sequence[Shape]) -> Shape:
@@ -44,13 +49,48 @@ def restated(node: OnnxNode, x: Tensor, shape: Shape) -> Tensor:
     return x if own == shape else node.broadcast(node.context.expr(x), shape)
 
 
+def _given_among(node: OnnxNode, extent: Size) -> list[Size]:
+    """The inputs' dimensions of which it is the largest. Empty if it is anything else."""
+    parts = [symbol.size for symbol in sorted(symbols(extent), key=lambda symbol: symbol.index)]
+    return parts if parts and all(map(node.context.sizes.is_given, parts)) and extent == reduce(maximum, parts) else []
+
+
+def _joint_extent(node: OnnxNode, extents: Sequence[Size]) -> Size | None:
+    """Where free dimensions of the inputs meet each other or a number: the extent that they broadcast to."""
+    distinct = [extent for extent in dict.fromkeys(extents) if extent != 1]
+    fixed = [extent for extent in distinct if isinstance(extent, int)]
+    parts = [_given_among(node, extent) for extent in distinct if not isinstance(extent, int)]
+    if len(distinct) < 2 or len(fixed) > 1 or not all(parts):
+        return None
+    first, *others = given = sorted(
+        {part for own in parts for part in own}, key=lambda size: min(symbols(size), key=repr).index
+    )
+    for other in (*others, *fixed):
+        node.context.ties[str(first), other if isinstance(other, int) else str(other)] = None
+    return fixed[0] if fixed else reduce(maximum, given)
+
+
+def _spread(node: OnnxNode, own_axes: int = 0) -> None:
+    """Repeats each input along a free dimension that is 1. The last `own_axes` axes do not broadcast."""
+    o = node.ops
+    shapes = [node.shape(i) for i in range(len(node.inputs))]
+    for axis in range(-max(map(len, shapes)), -own_axes):
+        extents = {i: shape[axis] for i, shape in enumerate(shapes) if len(shape) >= -axis}
+        joint = _joint_extent(node, list(extents.values()))
+        for i, extent in extents.items() if joint is not None and node.context.broadcasts_free else ():
+            if extent not in (1, joint):
+                node.inputs[i] = o.Gather(node.inputs[i], o.Mul(o.count(joint), minimum(extent - 1, 1)), axis=axis)
+
+
 def align_inputs(node: OnnxNode) -> None:
+    _spread(node)
     shape = common_shape(node, [node.shape(i) for i in range(len(node.inputs))])
     for i in range(len(node.inputs)):
         restate(node, i, shape)
 
 
 def align_matrices(node: OnnxNode) -> None:
+    _spread(node, own_axes=2)
     left, right = node.shape(0), node.shape(1)
     batch = common_shape(node, [left[:-2], right[:-2]])
     (depth,) = common_shape(node, [left[-1:], right[-2:][:1]])

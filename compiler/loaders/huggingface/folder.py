@@ -14,6 +14,7 @@ CONFIG = "config.json"
 MODULES = "modules.json"
 _WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 _INDEX = ".index.json"
+_POINTER = b"version https://git-lfs"
 _MAX_JSON_BYTES = 64 << 20
 
 
@@ -43,6 +44,13 @@ def weight_files(folder: Path) -> list[Path]:
                     raise InputError(f"{name}{_INDEX} lists the file {shard!r}, which is not beside it.")
             return sorted(folder / shard for shard in shards)
     return []
+
+
+def refuse_pointers(files: Sequence[Path]) -> None:
+    for path in files:
+        with path.open("rb") as file:
+            if file.read(len(_POINTER)) == _POINTER:
+                raise InputError(f"{path.name!r} is a Git LFS pointer. Fetch the real file with `git lfs pull`.")
 
 
 def model_folders(files: Sequence[Path]) -> list[Path]:

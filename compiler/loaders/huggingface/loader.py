@@ -13,7 +13,7 @@ from compiler.artifact.signature import TensorSpec, show_shape
 from compiler.errors import InputError, first_line
 from compiler.loaders.base import AbstractModelLoader
 from compiler.loaders.detect import list_names, other_framework_hint
-from compiler.loaders.huggingface.folder import CONFIG, model_folders, read_json, weight_files
+from compiler.loaders.huggingface.folder import CONFIG, model_folders, read_json, refuse_pointers, weight_files
 from compiler.loaders.huggingface.inputs import Inputs, find_inputs, most_tokens, token_limit
 from compiler.loaders.huggingface.networks import Built, build_network
 from compiler.loaders.huggingface.sentences import SentenceNetwork, read_modules
@@ -79,6 +79,7 @@ class HuggingFaceModelLoader(AbstractModelLoader):
             modules = read_modules(root)
             folder = modules.encoder if modules else root
             files = [folder / CONFIG, *weight_files(folder)]
+            refuse_pointers(files)
             built = build_network(folder, modules is not None, self._require_trust)
             if modules:
                 built = replace(built, network=SentenceNetwork(built.network, modules).eval())

@@ -131,7 +131,10 @@ def _transformer(
     transformers.logging.disable_progress_bar()
     # The implementation is named here, since one that the folder names may be code to download.
     settings = {"local_files_only": True, "trust_remote_code": trusted, "attn_implementation": None}
+    settings["ignore_mismatched_sizes"] = True  # so that they are listed
     model, found = kind.from_pretrained(folder, dtype=torch.float32, output_loading_info=True, **settings)
+    if unfit := sorted(name for name, *_ in found["mismatched_keys"]):
+        raise InputError(f"The shapes of {show_names(unfit)} in the weights are not those that {CONFIG} gives.")
     missing = sorted(found["missing_keys"])
     lacks_pooler = any(key.startswith("pooler.") for key in missing)
     # The library fills missing weights with random numbers. Only training uses a mask's embedding.

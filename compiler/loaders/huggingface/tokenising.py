@@ -91,6 +91,7 @@ def describe_text(
     ids = tokenizer("a short text")["input_ids"]
     text = Text(
         Task=tasks[first_output],
+        MostTokens=limit,
         TruncatedLength=min(limits, default=None),
         TruncatedSide=tokenizer.truncation_side,
         Prompt=modules.prompt if modules else "",

@@ -16,7 +16,12 @@ from compiler.loaders.pytorch.terms import Term, Writer
 from compiler.loaders.pytorch.vision_operators import define_vision_operators
 
 _TORCH_TYPES = {code: dtype for dtype, code in _core._TORCH_DTYPE_TO_ONNX.items()}
-_VIEWS = (torch.ops.aten.view.default, torch.ops.aten.reshape.default, torch.ops.aten.flatten.using_ints)
+_VIEWS = (
+    torch.ops.aten.contiguous.default,
+    torch.ops.aten.view.default,
+    torch.ops.aten.reshape.default,
+    torch.ops.aten.flatten.using_ints,
+)
 _TURNS = (torch.ops.aten.transpose.int, torch.ops.aten.permute.default)
 _DENSE = {"memory_format": torch.contiguous_format}
 

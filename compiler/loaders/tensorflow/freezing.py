@@ -91,7 +91,7 @@ def freeze(function: Any, inputs: Sequence[str], outputs: Sequence[str]) -> Froz
     from tensorflow.python.framework import convert_to_constants as converting
 
     # The public function also builds a new function from the graph, which fails while that has writes.
-    data = converting._FunctionConverterDataInEagerMode(function, lower_control_flow=False, aggressive_inlining=True)
+    data = converting._FunctionConverterDataInEager(function, lower_control_flow=False, aggressive_inlining=True)
     graph, _ = converting._replace_variables_by_constants(data)
     results = [tensor.name for tensor in function.outputs]
     _drop_writes(graph, results)

@@ -22,7 +22,6 @@ from compiler.loaders.tflite.sparsity import densified
 _OPERATOR_NAMES = {number: name for name, number in vars(schema.BuiltinOperator).items() if name.isupper()}
 _TYPE_NAMES = {number: name.lower() for name, number in vars(schema.TensorType).items() if name.isupper()}
 _MAX_STATE = 1 << 24  # elements
-_STATE = {"ASSIGN_VARIABLE"}
 _CONVERTERS = CONVERTERS | mediapipe.CONVERTERS | tensor_lists.CONVERTERS
 ACCEPTED = {*_CONVERTERS, "IF", "WHILE"}
 
@@ -87,8 +86,18 @@ class TFLiteGraph:
     def subgraphs(self) -> list[TFLiteGraph]:
         return [TFLiteGraph(self.content, self.model, number) for number in range(len(self.model.subgraphs))]
 
+    def live_operators(self) -> list[tuple[str, Any]]:
+        """Those that the outputs need, each with its kind. The rest may only step a dropout's seed."""
+        needed = set(self.outputs)
+        live = []
+        for kind, operator in zip(self.kinds[::-1], self.operators[::-1], strict=True):
+            if operator.outputs is not None and needed.intersection(operator.outputs):
+                needed.update(() if operator.inputs is None else operator.inputs)
+                live.append((kind, operator))
+        return live[::-1]
+
     def all_kinds(self) -> set[str]:
-        return {kind for graph in self.subgraphs() for kind in graph.kinds}
+        return {kind for graph in self.subgraphs() for kind, _ in graph.live_operators()}
 
     @staticmethod
     def _kind(code: Any) -> str:
@@ -101,14 +110,14 @@ class TFLiteGraph:
         return name_of(self.tensors[operator.outputs[0]]) if np.size(operator.outputs) else "unnamed"
 
     def check_operators(self) -> None:
-        if self.all_kinds() & _STATE:
+        if "READ_VARIABLE" in self.all_kinds():
             raise InputError(
                 "The model keeps state between calls, in its variables, and an artifact keeps none. Make the state an "
                 "input and an output: for a Keras layer with stateful=True, use initial_state and return_state=True."
             )
         unsupported = defaultdict(list)
         for graph in self.subgraphs():
-            for kind, operator in zip(graph.kinds, graph.operators, strict=True):
+            for kind, operator in graph.live_operators():
                 if kind not in ACCEPTED:
                     unsupported[kind].append(graph._layer(operator))
         if unsupported:
@@ -148,7 +157,7 @@ class TFLiteGraph:
 
     def _write(self, w: OnnxWriter, number: int, wire: Wire, as_stored: bool) -> None:
         tensor = self.tensors[number]
-        if _is_list(tensor):
+        if _is_list(tensor) or tensor.type == schema.TensorType.COMPLEX64:  # whose parts lie on a last axis
             self.wires[number] = wire
             return
         if (quantisation := quantisation_of(tensor)) and not as_stored:
@@ -206,7 +215,7 @@ class TFLiteGraph:
     def run(self, w: OnnxWriter, inputs: Sequence[Any]) -> list[Any]:
         """Writes its operators, and returns its outputs."""
         self.wires = dict(zip(self.inputs, inputs, strict=True))
-        for kind, operator in zip(self.kinds, self.operators, strict=True):
+        for kind, operator in self.live_operators():
             with w.layer(self._layer(operator), kind):
                 self._convert_operator(w, kind, operator)
         return [self.wires.get(number) or self._constant(w, self.tensors[number]) for number in self.outputs]
@@ -214,4 +223,6 @@ class TFLiteGraph:
     def convert(self, inputs: list[TensorSpec]) -> onnx.ModelProto:
         w = OnnxWriter(inputs, unknown_ranks=True)
         names = [name_of(self.tensors[number]) for number in self.outputs]
+        for number in self.outputs:
+            dtype_of(self.tensors[number])  # which refuses a list, or complex numbers
         return w.finish(list(zip(names, self.run(w, list(w.inputs.values())), strict=True)))

@@ -17,6 +17,7 @@ from compiler.loaders.tensorflow.operators import (
     matrices,
     reductions,
     scattering,
+    spectra,
 )
 from compiler.loaders.tensorflow.operators.windows import Window, convolve_transposed
 from compiler.loaders.tflite import detection
@@ -223,6 +224,7 @@ CONVERTERS: dict[str, Converter] = {
     "BROADCAST_ARGS": broadcast_shapes,
     "BUCKETIZE": arithmetic.bucketize,
     "BROADCAST_TO": lambda w, o, x, shape: w.Expand(x, _sizes(w, shape)),
+    "COMPLEX_ABS": spectra.magnitude,
     "CONCATENATION": lambda w, o, *parts: w.Concat(*parts, axis=o.axis),
     "CONV_2D": partial(conv, False),
     "CONV_3D": conv_3d,
@@ -240,6 +242,7 @@ CONVERTERS: dict[str, Converter] = {
     "GATHER": lambda w, o, x, indices: indexing.gather(w, x, indices, o.axis, o.batchDims),
     "GATHER_ND": lambda w, o, x, indices: w.GatherND(x, w.cast(indices, "int64")),
     "GELU": lambda w, o, x: w.Gelu(x, approximate="tanh" if o and o.approximate else "none"),
+    "IMAG": partial(spectra.part, 1),
     "L2_NORMALIZATION": lambda w, o, x: w.Div(x, w.Max(w.ReduceL2(x, [-1]), 1e-6)),
     "LEAKY_RELU": lambda w, o, x: w.LeakyRelu(x, alpha=o.alpha),
     "LOCAL_RESPONSE_NORMALIZATION": partial(channels_first, lrn),
@@ -252,6 +255,7 @@ CONVERTERS: dict[str, Converter] = {
     "PADV2": indexing.pad,
     "POW": arithmetic.power,
     "RANGE": lambda w, o, *bounds: w.Range(*bounds),
+    "REAL": partial(spectra.part, 0),
     "RELU6": lambda w, o, x: w.Clip(x, 0.0, 6.0),
     "RELU_0_TO_1": lambda w, o, x: w.Clip(x, 0.0, 1.0),
     "RELU_N1_TO_1": lambda w, o, x: w.Clip(x, -1.0, 1.0),
@@ -259,6 +263,7 @@ CONVERTERS: dict[str, Converter] = {
     "RESIZE_BILINEAR": partial(resize, images.linear),
     "RESIZE_NEAREST_NEIGHBOR": partial(resize, images.nearest),
     "REVERSE_V2": indexing.reverse,
+    "RFFT2D": spectra.real_transform,
     "RSQRT": lambda w, o, x: w.Reciprocal(w.Sqrt(x)),
     "SCATTER_ND": scattering.scatter_nd,
     "SELECT": arithmetic.select,

@@ -124,6 +124,8 @@ DLR_DLL int NeoGetLastStatus(void);
 DLR_DLL int NeoSelectEntry(DLRModelHandle* handle, const char* name);
 /* Turns off DLR's lenience: inputs must then have, and outputs will have, exactly the shapes in compiled.meta. */
 DLR_DLL int NeoUseExactShapes(DLRModelHandle* handle);
+/* Makes the noise of the runs that follow repeatable, in a model that draws any. Each run draws afresh. */
+DLR_DLL int NeoSetSeed(DLRModelHandle* handle, int64_t seed);
 DLR_DLL int NeoGetNumThreads(DLRModelHandle* handle, int* threads);
 /* The source layers of a kernel call, and its totals since NeoStartProfile: the multiplications and additions of their
  * convolutions and matrix products, and the seconds taken. Fails past the last call. */

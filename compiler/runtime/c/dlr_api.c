@@ -172,7 +172,7 @@ int GetDLRInput(DLRModelHandle* handle, const char* name, void* out) {
   NAMED(input);
   const neo_input* input = &session->inputs[index];
   if (input->bytes < 0 && self->active == session) return neo_fail(NEO_BAD_CALL, "Input '%s' has not been set.", name);
-  if (input->given_width || self->active != session)
+  if (input->given_width || (self->active != session && model->traits & NEO_TABLE))
     return neo_fail(NEO_BAD_CALL, "Input '%s' was given in another type or width, so it cannot be read back.", name);
   if (session->gpu && neo_gpu_check_process()) return -1;
   return give_bytes(out, input->borrowed ? input->borrowed : input->memory.data, input->bytes);
@@ -342,6 +342,12 @@ int NeoSelectEntry(DLRModelHandle* handle, const char* name) {
   NEED(name);
   if (!(session = neo_find_entry(self, name))) return neo_fail(NEO_BAD_CALL, "The artifact has no entry '%s'.", name);
   self->selected = self->active = session;
+  return 0;
+}
+
+int NeoSetSeed(DLRModelHandle* handle, int64_t seed) {
+  ENTRY(selected);
+  self->seed = seed;
   return 0;
 }
 

@@ -71,6 +71,7 @@ typedef struct neo_model {
   const struct neo_model* next;
   int32_t traits;
   int32_t optional_columns; /* at the end of a table; they are NaN if they are not given */
+  int32_t seed_size;        /* the index of the size that seeds its noise, or -1 */
   uint8_t digest[NEO_DIGEST_BYTES];
   int32_t device;
   int32_t devices_accepted; /* a mask: a GPU's target that was built for its CPU answers to every device */

@@ -8,6 +8,8 @@
 #define TASKS_PER_THREAD 4
 #define SHAPE_TEXT 256
 #define UNSET (-1)
+#define SEEDS 2147483647u   /* a GPU's sizes have 31 bits */
+#define SEED_STEP 1327217885u /* so that neighbouring seeds do not give one sequence, a run apart */
 
 static const char* const FAULTS[] = {
     [NEO_FAULT_INDEX] = "An index is out of range",
@@ -78,7 +80,7 @@ static int32_t launch(neo_run* run, int32_t call, neo_kernel kernel, void* const
 }
 
 static int32_t refuse(neo_run* run, const char* message, int64_t left, int64_t right) {
-  (void)run;
+  ((neo_session*)run)->refused_shapes = true;
   const char* mark = strchr(message, NEO_SIZE_MARK);
   if (mark) return neo_fail(NEO_BAD_INPUT, "%.*s%lld%s", (int)(mark - message), message, (long long)right, mark + 1);
   if (left == right) return neo_fail(NEO_BAD_INPUT, "The input shapes do not suit %s.", message);
@@ -151,6 +153,7 @@ neo_handle* neo_open(const char* library_path, const char* params_path, int devi
   neo_handle* handle = calloc(1, sizeof *handle);
   if (!handle) return neo_out_of_memory(), NULL;
   handle->memory_limit = from_environment("NEO_MEMORY_LIMIT_MB", 1 << 30, DEFAULT_MEMORY_LIMIT_MB) << 20;
+  handle->seed = (uint64_t)(os_seconds() * 1e9) ^ (uint64_t)os_process_id() << 16;
   neo_set_threads(handle, 0, false);
   if (!neo_open_files(&handle->files, library_path, params_path) && !open_entries(handle, device, index)) return handle;
   neo_close(handle);
@@ -331,6 +334,8 @@ static int bind_inputs(neo_session* session) {
     }
   }
   for (int i = 0; i < model->size_count; i++) sizes[i] = sizes[i] == UNSET ? 0 : sizes[i]; /* the driver's own */
+  if (model->seed_size >= 0) sizes[model->seed_size] = session->handle->seed % SEEDS;
+  session->handle->seed += SEED_STEP;
   return 0;
 }
 
@@ -366,14 +371,34 @@ static int run_on_gpu(neo_session* session) {
   return failed;
 }
 
+static bool run_entry(neo_session* session) {
+  session->refused_shapes = false;
+  return session->has_outputs = !bind_inputs(session) && !(session->gpu ? run_on_gpu : run_on_cpu)(session);
+}
+
+/* The first entry takes free dimensions that meet to be equal. Another, which is slower, lets one of them be 1. */
+static bool run_broadcasting(neo_session* session) {
+  neo_handle* handle = session->handle;
+  neo_session* other = neo_find_entry(handle, "broadcasting");
+  if (!other || other == session || !session->refused_shapes) return false;
+  for (int i = 0; i < session->model->input_count; i++) {
+    const neo_input* input = &session->inputs[i];
+    const void* data = input->borrowed ? input->borrowed : input->memory.data;
+    neo_given given = {data, input->shape, session->model->inputs[i].rank, input->borrowed != NULL, false};
+    if (neo_session_set_input(other, i, given)) return handle->active = session, false;
+  }
+  if (run_entry(other)) return true;
+  handle->active = session;
+  return other->refused_shapes && run_entry(session); /* whose refusal names the layer */
+}
+
 int neo_session_run(neo_session* session) {
   neo_handle* handle = session->handle;
   if (session->gpu && neo_gpu_check_process()) return -1;
   if (atomic_flag_test_and_set(&handle->running))
     return neo_fail(NEO_BAD_CALL, "This handle is already running. Give each thread a handle of its own.");
   if (handle->pool && neo_pool_is_orphaned(handle->pool)) neo_set_threads(handle, handle->threads, handle->pinned);
-  session->has_outputs = !bind_inputs(session) && !(session->gpu ? run_on_gpu : run_on_cpu)(session);
-  int status = session->has_outputs ? 0 : -1;
+  int status = run_entry(session) || run_broadcasting(session) ? 0 : -1;
   atomic_flag_clear(&handle->running);
   return status;
 }

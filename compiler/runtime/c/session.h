@@ -43,6 +43,7 @@ typedef struct neo_session {
   neo_block* regions;
   neo_gpu* gpu;
   bool has_outputs;
+  bool refused_shapes; /* in its last run */
   double* profile;
 } neo_session;
 
@@ -50,8 +51,9 @@ typedef struct neo_handle {
   neo_files files;
   neo_session* first;
   neo_session* selected; /* the entry whose inputs the caller names */
-  neo_session* active;   /* the one that runs: `selected`, unless a table was given in float64 */
+  neo_session* active;   /* the one that runs: `selected`, unless a table was given in float64 or a size of 1 had to be broadcast */
   int64_t memory_limit;
+  uint64_t seed; /* for the next run */
   int threads;
   bool pinned, exact_shapes;
   neo_pool* pool; /* started by the first kernel that is worth sharing */

@@ -30,10 +30,9 @@ def parse(text: str | bytes, read_constant: Callable[[str], Any] = float) -> Any
         raise bad_input(f"The body is not valid JSON: {why!s:.200}.") from None
 
 
-def read(text: str, specs: Sequence[Spec], tables: TableSchema) -> tuple[str, Arrays]:
-    """The request's form, and an array for each input."""
+def read(content: Any, specs: Sequence[Spec], tables: TableSchema) -> tuple[str, Arrays]:
+    """The request's form, and an array for each input. In `content`, Infinity must have stayed text."""
     form = BARE
-    content = parse(text, str)  # Infinity stays text, so an infinite float is a number that overflowed
     if isinstance(content, dict):
         wrapped = set(content) != set(names_of(specs))
         form = next((key for key in (INSTANCES, INPUTS) if wrapped and key in content), NAMED)

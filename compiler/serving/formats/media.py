@@ -7,15 +7,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from email.message import Message
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
 from compiler.serving.failures import Refusal, bad_input
-from compiler.serving.formats import csv_plain, csv_rows, csv_table, json_values, libsvm_rows, numpy_files
+from compiler.serving.formats import csv_plain, csv_rows, csv_table, json_texts, json_values, libsvm_rows, numpy_files
 from compiler.serving.formats.arrays import fit_all
 from compiler.serving.loading import Loaded
 from compiler.serving.merging import Arrays
 from compiler.system.text import decode
+from compiler.tables.texts import TextModel, read_tokenizer
 
 JSON, CSV, NPY, NPZ = "application/json", "text/csv", "application/x-npy", "application/x-npz"
 _LIBSVM = ("text/libsvm", "text/x-libsvm")
@@ -83,12 +85,16 @@ class Exchange:
     on_answer: Callable[[Loaded, Arrays], None] | None = None  # gets the inputs of a request that succeeded
     classes: bytes = b""  # for a header of the reply
     _inputs: Arrays | None = None
+    _texts: json_texts.Texts | None = None
 
-    def read(self, model: Loaded) -> Arrays:
+    def read(self, model: Loaded) -> Arrays | json_texts.Texts:
         if not self.body:
             raise bad_input("The request has no body.")
         if self.kind == JSON:
-            self.form, values = json_values.read(self._text(), model.inputs, model.tables)
+            content = json_values.parse(self._text(), str)  # so an infinite float is a number that overflowed
+            if model.framework == "HUGGINGFACE" and json_texts.holds_text(content):
+                return self._read_texts(model, content)
+            self.form, values = json_values.read(content, model.inputs, model.tables)
         elif self.kind == CSV:
             values = self._read_csv(model)
         elif self.kind in _LIBSVM:
@@ -98,6 +104,19 @@ class Exchange:
         arrays = fit_all(model, values)
         self._inputs = arrays if self.on_answer else None
         return arrays
+
+    def _read_texts(self, model: Loaded, content: Any) -> json_texts.Texts:
+        metadata = model.model.metadata
+        if "Text" not in metadata:
+            raise bad_input(
+                "This model takes only arrays. Text needs a folder with a tokeniser, and a model that classifies or "
+                f"embeds a whole text. Its inputs are {model.model.input_names}."
+            )
+        if self.reply_kind != JSON:
+            raise Refusal(406, f"The answer for a text is {JSON}, which Accept must allow.")
+        model.text = model.text or TextModel(metadata, read_tokenizer(model.artifact, metadata))
+        self._texts = json_texts.read(content, model.text)
+        return self._texts
 
     def _read_csv(self, model: Loaded) -> Arrays:
         is_plain = len(model.inputs) == 1 and not model.tables.has_categories
@@ -109,6 +128,8 @@ class Exchange:
         return [csv_rows.read(self._text(), model.inputs)]
 
     def write(self, model: Loaded, outputs: Arrays) -> bytes:
+        if self._texts:
+            return self._texts.reply(outputs)
         names = [spec["name"] for spec in model.outputs]
         if self.reply_kind == JSON:
             reply = json_values.write(self.form, names, _with_labels(model, outputs, json.dumps))

@@ -74,3 +74,45 @@ def test_weights_alone_and_truncated_files(keras, tmp_path):
     path.write_bytes(path.read_bytes()[:3000])
     with pytest.raises(InputError, match="Framework cannot load the Keras model"):
         compile_file(tmp_path)
+
+
+def save_as(source, form, folder):
+    if form == "keras":
+        source.save(path := folder / "model.keras")
+    else:
+        (source.save if "tf_keras" in type(source).__module__ else source.export)(path := folder / "saved")
+    return path
+
+
+@pytest.mark.parametrize("form", ["keras", "saved"])
+def test_lookups_buckets_and_recurrent_dropout(keras, form, tmp_path):
+    k = keras.layers
+    ids, amounts = keras.Input((4,), dtype="int64", name="a_ids"), keras.Input((4,), name="b_amounts")
+    vocabulary = [2**40, -5, *range(300, 0, -7)]
+    shops = k.Embedding(50, 3)(k.IntegerLookup(vocabulary=vocabulary)(ids))
+    buckets = k.Embedding(4, 3)(k.Discretization([-1, 0, 0.5])(amounts))
+    source = keras.Model([ids, amounts], k.LSTM(2, dropout=0.1, recurrent_dropout=0.2)(k.Add()([shops, buckets])))
+    model, _ = compile_file(save_as(source, form, tmp_path))
+    known_and_not = np.array([*vocabulary, 2**40 + 1, -6, 0]).reshape(-1, 4)
+    agrees(model, source, [known_and_not, np.resize(np.float32([-1, 0, 0.5, np.nan, -3]), known_and_not.shape)])
+
+
+@pytest.mark.parametrize("form", ["keras", "saved"])
+def test_state_and_text_are_refused_with_the_way_out(keras, form, tmp_path):
+    stateful = keras.Sequential([keras.Input((5, 2), 1), keras.layers.GRU(4, stateful=True)])
+    with pytest.raises(InputError, match=r"keeps state between calls.*return_state=True"):
+        compile_file(save_as(stateful, form, tmp_path))
+    reading = keras.Sequential([keras.Input((1,), dtype="string"), keras.layers.StringLookup(vocabulary=["a"])])
+    with pytest.raises(InputError, match=r"is text or bytes.*StringLookup"):
+        compile_file(save_as(reading, form, tmp_path))
+
+
+def test_a_custom_layer_is_refused_and_its_saved_model_compiles(keras, tmp_path):
+    class Doubling(keras.layers.Layer):
+        def call(self, x):
+            return x * 2
+
+    source = keras.Sequential([keras.Input((3,)), Doubling()])
+    with pytest.raises(InputError, match=r"Doubling.*model\.export\(FOLDER\)"):
+        compile_file(save_as(source, "keras", tmp_path))
+    agrees(compile_file(save_as(source, "saved", tmp_path))[0], source, [Net().normal(2, 3)])

@@ -13,6 +13,8 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 SWEEPS = {"tensorflow": tensorflow_operators, "tflite": tflite_operators}
 ONE_IN = 25
 # Keras takes seconds to build each of these, and its recurrent layers have tests of their own.
+# A file of one operator cannot hold these, so test_tflite_graphs.py has them.
+IN_FILES = {"COMPLEX_ABS", "DENSIFY", "IMAG", "REAL", "RFFT2D"}
 SLOW = "Layer "
 
 
@@ -41,7 +43,7 @@ def test_every_accepted_tensorflow_operator_has_a_case():
 
 def test_every_accepted_tflite_operator_has_a_case():
     answered = tflite_operators.CASES.keys() - tflite_operators.REFUSALS
-    assert CONVERTERS.keys() - {tflite_operators.CASES[name].operator.kind for name in answered} == set()
+    assert CONVERTERS.keys() - {tflite_operators.CASES[name].operator.kind for name in answered} == IN_FILES
 
 
 @pytest.mark.parametrize("sweep", SWEEPS.values(), ids=SWEEPS)

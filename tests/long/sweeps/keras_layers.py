@@ -86,19 +86,22 @@ KINDS = {kind.__name__: kind for kind in vars(layers).values() if inspect.isclas
 CASES = [f"{name} {form}" for name in sorted(KINDS.keys() - NOT_LAYERS_OF_NUMBERS) for form in FORMS]
 
 
-def _input(shape):
+def _input(shape, rows):
     if isinstance(shape, list):
-        return list(map(_input, shape))
-    return keras.Input(shape[1:], dtype=shape[0]) if isinstance(shape[0], str) else keras.Input(shape)
+        return [_input(each, rows) for each in shape]
+    return keras.Input(shape[1:], rows, shape[0]) if isinstance(shape[0], str) else keras.Input(shape, rows)
 
 
-def model_of(name):
+def model_of(name, form):
     keras.backend.clear_session()
     keras.utils.set_random_seed(0)
     settings, *shapes = next(recipe for pattern, recipe in RECIPES.items() if re.fullmatch(pattern, name))()
     rank = re.search(r"(\d)D", name)
     usual = (*[3] * name.startswith("ConvLSTM"), *SHAPES[int(rank[1]) if rank else 1])
-    arguments = list(map(_input, shapes or [usual]))
+    # The converter's defaults take a recurrent layer only with a fixed batch, and without dropout.
+    is_recurrent = form == "tflite" and re.search("LSTM|GRU|RNN|Bidirectional", name)
+    settings = {key: value for key, value in settings.items() if not (is_recurrent and key == "dropout")}
+    arguments = _input(shapes or [usual], 1 if is_recurrent else None)
     inputs = keras.tree.flatten(arguments)
     model = keras.Model(inputs if inputs[1:] else inputs[0], KINDS[name](**settings)(*arguments))
     for weights in model.trainable_weights:
@@ -123,14 +126,14 @@ def judge(case):
     random = np.random.default_rng(0)
     rows = 1 if form == "tflite" else 3
     with warnings.catch_warnings(action="ignore"), tempfile.TemporaryDirectory() as folder:
-        model = model_of(name)
+        try:
+            model = model_of(name, form)
+            path = save(model, form, Path(folder))
+        except Exception as error:  # Keras cannot save every layer, nor the converter's defaults take it
+            return Outcome("left out", first_line(error))
         shapes = [(x.dtype, (rows, *x.shape[1:])) for x in model.inputs]
         inputs = [random.integers(0, 10, n) if "int" in dtype else random.random(n, "f4") for dtype, n in shapes]
         expected = np.asarray(model(inputs if inputs[1:] else inputs[0], training=False))
-        try:
-            path = save(model, form, Path(folder))
-        except Exception as error:  # the converter's defaults do not take every layer
-            return Outcome("left out", first_line(error))
         try:
             artifact, _ = compile_file(path)
         except CompileError as error:

@@ -324,3 +324,11 @@ case("FFT", lambda x: tf.abs(tf.signal.fft(tf.cast(x, tf.complex64))), data(3, 8
 case("RFFT of frames", lambda x: tf.abs(tf.signal.stft(x, 12, 4, 16)), data(2, 40), **SIGNAL)
 case("RFFT then a slice", lambda x: tf.abs(tf.signal.rfft(x)[1:]), data(3, 16), free=False, **SIGNAL)
 case("RFFT then its first bins", lambda x: tf.abs(tf.signal.rfft(x)[..., :5]), data(3, 16), free=False, **SIGNAL)
+raw("Bucketize", [ROWS], types=USUAL, boundaries=[-1.0, 0.0, 0.5, 2.0])
+case(
+    "Real and Imag",
+    lambda x: ops.Real(input=ops.RFFT(input=x, fft_length=[6])) * ops.Imag(input=ops.RFFT(input=x, fft_length=[6])),
+    data(3, 6),
+    sums=True,
+    without=("nan", "infinite", "large", "huge"),
+)

@@ -281,3 +281,17 @@ for axis, batch, shape in [(1, 0, ()), (-1, 0, (2, 3)), (1, 1, (3, 2)), (2, 1, (
 for shape in [(2,), (4, 1), (2, 3, 3)]:
     case("GATHER_ND", CUBE, between(0, 3, *shape), types=MOVED)
 case("EMBEDDING_LOOKUP", between(0, 5, 7, free=(0,)), weights(5, 3), types=LAYERS[:2])
+case("BROADCAST_ARGS", between(1, 2, 3), [4, 1], types=INT32, free=False)
+case("BUCKETIZE", ROWS, table="Bucketize", boundaries=[-1.0, 0.0, 0.5], results=INT32, types=USUAL)
+for starts in ([1, 0, 2], [-1, 9, 4]):
+    case("DYNAMIC_UPDATE_SLICE", CUBE, data(2, 4, 2, free=()), starts, free=False)
+for axis in (-1, 0):
+    case("ONE_HOT", between(-1, 6, 3, 2), 5, np.float32(2), np.float32(-1), table="OneHot", axis=axis)
+case("RANGE", between(0, 3), between(5, 9), 2, types=INT32, free=False)
+case("SCATTER_ND", between(0, 4, 6, 1), data(6, 3, free=()), [4, 3], sums=True, free=False)
+VOLUME = data(2, 4, 5, 3, 2)
+for padding in (SAME, VALID):
+    steps = {"padding": padding, "strideD": 2, "strideH": 1, "strideW": 2}
+    case("CONV_3D", VOLUME, _taps(2, 3, 2, 2, 3), _taps(3), table="Conv3D", **steps, **LAYER)
+    size = [2, 8, 5, 6, 3] if padding == SAME else [2, 8, 7, 6, 3]
+    case("CONV_3D_TRANSPOSE", size, _taps(2, 3, 2, 3, 2), VOLUME, table="Conv3D", free=False, **steps, **LAYER)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from compiler.errors import UnsupportedAttributeError
 from compiler.loaders.onnx_writer import OnnxWriter, Wire
 
 MAX_LENGTH = 8192  # the table grows with its square
-TAKE_COMPLEX = frozenset({"Cast", "ComplexAbs", "FFT"})
+TAKE_COMPLEX = frozenset({"Cast", "ComplexAbs", "FFT", "Imag", "Real"})
 
 
 def _transform(w: OnnxWriter, x: Wire, length: int | None, bins: int, parts: int) -> Wire:
@@ -54,6 +55,10 @@ def magnitude(w: OnnxWriter, o: Any, x: Wire) -> Wire:
     return w.Mul(larger, w.Sqrt(w.Add(w.Mul(ratio, ratio), 1.0)))
 
 
+def part(number: int, w: OnnxWriter, o: Any, x: Wire) -> Wire:
+    return w.Gather(x, number, axis=-1)
+
+
 def cast(w: OnnxWriter, o: Any, x: Wire) -> Wire:
     """A complex number becomes real by losing its imaginary part."""
     if o.from_complex and not o.to_complex:
@@ -67,6 +72,8 @@ CONVERTERS: dict[str, Callable[..., Any]] = {
     "Cast": cast,
     "ComplexAbs": magnitude,
     "FFT": lambda w, o, x: _complex_transform(w, x, x.shape[x.rank - 2]),
+    "Imag": partial(part, 1),
+    "Real": partial(part, 0),
     "RFFT": real_transform,
     "RFFT2D": real_transform,
 }
