@@ -87,15 +87,9 @@ def _handler_notes(files: Iterable[Path]) -> list[str]:
     return [f"{script} was not compiled. {advice}" for script in sorted(scripts)]
 
 
-def _with_notes(source: SourceModel, notes: list[str]) -> SourceModel:
-    """They hold for whichever conversion is used."""
-    other = source.alternative
-    alternative = None if other is None else lambda: _with_notes(other(), notes)
-    return replace(source, notes=[*source.notes, *notes], alternative=alternative)
-
-
 def read_source(loader: AbstractModelLoader, settings: LoadSettings) -> SourceModel:
     """For the pipeline, which imports as a stage of its own."""
     loader._settings = settings
     source = loader._read()
-    return _with_notes(source, _handler_notes(loader._files))
+    notes = _handler_notes(loader._files)
+    return source.amended(lambda each: replace(each, notes=[*each.notes, *notes]))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -35,6 +35,14 @@ class LoadSettings:
 
 
 @dataclass(frozen=True)
+class Offsets:
+    """Describes an input that says where each group starts in a list."""
+
+    of: str | None  # the input that holds the list, if one does
+    ends_too: bool  # the last offset is the list's length
+
+
+@dataclass(frozen=True)
 class Tokenizer:
     content: str  # of a tokenizer.json
     use: Text | None  # None where the artifact only carries it, and its outputs are not answers for a whole text
@@ -54,8 +62,14 @@ class SourceModel:
     entries: Mapping[str, SourceModel] = field(default_factory=dict)  # the model's other forms, such as for float64
     size_rules: Sequence[SizeRule] = ()  # where the graph is right for only some of the inputs' sizes
     broadcasts_free: bool = False  # it is the form for runs in which a free dimension of 1 is broadcast
+    offsets: Mapping[str, Offsets] = field(default_factory=dict)  # by the name of the input
     tokenizer: Tokenizer | None = None
     scratch: object = None  # a temporary folder that must last as long as this
+
+    def amended(self, change: Callable[[SourceModel], SourceModel]) -> SourceModel:
+        """With a change that holds for whichever conversion is used."""
+        other = self.alternative
+        return replace(change(self), alternative=None if other is None else lambda: other().amended(change))
 
     @property
     def optional_columns(self) -> int:

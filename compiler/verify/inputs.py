@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -39,7 +40,11 @@ class InputMaker:
         self.make_rows = source.make_rows or source_for(graph)
         self.flags = source.optional_columns
         self.dtypes = {name: np.dtype(value.dtype) for name, value in graph.inputs.items()}
-        self.roles = find_roles(graph)
+        self.offsets = source.offsets
+        roles = find_roles(graph)
+        self.roles = replace(
+            roles, steering=roles.steering | set(self.offsets)
+        )  # so that no hard value is tried in them
         self.ranges = dict(_rough_ranges(samples))
         for name, details in source.details.items():
             if "categories" in details and self.dtypes[name].kind == "i":
@@ -62,6 +67,12 @@ class InputMaker:
             for name, values in self.roles.switches.items():
                 if (turn := (seed + attempt) % (len(values) + 1)) < len(values):  # and last, none of them
                     arrays[name] = np.full(shapes[name], values[turn])
+            for name, offsets in self.offsets.items():
+                length = shapes[offsets.of][0] if offsets.of else 0
+                arrays[name] = np.sort(random.integers(0, length, shapes[name], endpoint=True))
+                if offsets.ends_too:
+                    arrays[name][-1:] = length
+                arrays[name][:1] = 0
             yield {name: np.asarray(array).astype(self.dtypes[name]) for name, array in arrays.items()}
 
     def _array(self, random: np.random.Generator, name: str, shape: tuple[int, ...], attempt: int) -> np.ndarray:

@@ -16,7 +16,7 @@ def noisy():
     x = net.input("rows", 3, name="x")
     normal = net.RandomNormalLike(x, mean=1.0, scale=2.0)
     return net.model(
-        normal, net.RandomUniformLike(x, low=-1.0, high=3.0), net.Bernoulli(x), net.Multinomial(net.Log(x))
+        normal, net.RandomUniformLike(x, low=-1.0, high=3.0), net.Bernoulli(x), net.Multinomial(net.Log(net.Abs(x)))
     )
 
 

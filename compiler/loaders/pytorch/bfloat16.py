@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -67,11 +66,9 @@ def in_float32(source: SourceModel) -> SourceModel:
         return Reference(f"{narrow.name}, in float32", run)
 
     _widen(source.graph.graph)
-    other: Callable[[], SourceModel] | None = source.alternative
     return replace(
         source,
         inputs=[replace(spec, dtype="float32") if spec.dtype == "bfloat16" else spec for spec in source.inputs],
         open_reference=open_reference,
         notes=[*source.notes, _NOTE],
-        alternative=None if other is None else lambda: in_float32(other()),
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import itertools
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -22,6 +22,7 @@ from compiler.ir.sizes import SizeRule
 from compiler.loaders.base import AbstractModelLoader
 from compiler.loaders.detect import is_pytorch_program
 from compiler.loaders.pytorch import to_onnx
+from compiler.loaders.pytorch.bag_offsets import run_example, with_offsets
 from compiler.loaders.pytorch.bfloat16 import has_bfloat16, in_float32
 from compiler.loaders.pytorch.files import is_exported_program, stored_code, traced_inputs
 from compiler.loaders.pytorch.handlers import build_model, find_handler
@@ -34,7 +35,7 @@ from compiler.loaders.pytorch.size_rules import size_rules
 from compiler.loaders.pytorch.state import refuse_state, state_refusal, written_buffers
 from compiler.loaders.pytorch.static_quantisation import open_script_reference
 from compiler.loaders.pytorch.vision_operators import define_vision_operators
-from compiler.loaders.source import SourceModel
+from compiler.loaders.source import Offsets, SourceModel
 from compiler.request.frameworks import Framework
 from compiler.request.input_config import InputConfig, PartialSpec, read_dtype, resolve_inputs, with_shared_batch
 
@@ -70,6 +71,7 @@ def _first_conversion(routes: Sequence[Callable[[], SourceModel]], report_last: 
 
 class PyTorchModelLoader(AbstractModelLoader):
     framework = Framework.PYTORCH
+    _offsets: Mapping[str, Offsets] = {}
 
     def _read(self) -> SourceModel:
         define_vision_operators()
@@ -81,11 +83,12 @@ class PyTorchModelLoader(AbstractModelLoader):
             source = (
                 self._script(module, handler) if isinstance(module, torch.jit.ScriptModule) else self._module(module)
             )
-            source = replace(source, files=self._files)
+            source = source.amended(lambda each: replace(each, files=self._files))
         else:
             # A checkpoint may lie beside the program.
             module, source = self._saved(programs[0] if len(programs) == 1 else self._only_file(".pt", ".pth", ".pt2"))
-        return in_float32(source) if has_bfloat16(module) else source
+        source = source.amended(partial(with_offsets, self._offsets))
+        return source.amended(in_float32) if has_bfloat16(module) else source
 
     def _saved(self, path: Path) -> tuple[Any, SourceModel]:
         with self._loading(path):
@@ -138,6 +141,8 @@ class PyTorchModelLoader(AbstractModelLoader):
 
         if changed := written_buffers(program):
             raise state_refusal(changed)
+        if any("embedding_bag" in str(node.target) for node in program.graph.nodes):
+            _, self._offsets = run_example(call, {spec.name: example(spec) for spec in inputs})
         made = {node.name: node.meta.get("val") for node in program.graph.nodes}
         results = [made.get(name, name) for name in program.graph_signature.user_outputs]
         outputs = output_names(torch.utils._pytree.tree_unflatten(results, program.call_spec.out_spec), inputs)
@@ -178,12 +183,11 @@ class PyTorchModelLoader(AbstractModelLoader):
 
         floats = next((dtype_name(p) for p in module.parameters() if p.is_floating_point()), "float32")
         errors = []
-        guesses = _guesses(inputs, [name for name in names if name not in types], floats)
-        for integer, guess in itertools.product((1, 0), guesses):  # a length must not be 0, and a first offset must be
-            examples = [example(spec, like.get(spec.name), samples.get(spec.name), integer) for spec in guess]
+        for guess in _guesses(inputs, [name for name in names if name not in types], floats):
+            examples = {spec.name: example(spec, like.get(spec.name), samples.get(spec.name)) for spec in guess}
             try:
-                with torch.no_grad(), torch.jit.optimized_execution(False):
-                    return guess, examples, module(*(tensor.clone() for tensor in examples))
+                result, self._offsets = run_example(module, examples)
+                return guess, list(examples.values()), result
             except (RuntimeError, torch.jit.Error, IndexError, ValueError, AssertionError) as error:
                 errors.append(error)
         shown = ", ".join(f"{spec.name!r} {show_shape(spec.shape)}" for spec in inputs)

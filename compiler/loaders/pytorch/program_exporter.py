@@ -8,6 +8,7 @@ from typing import Any
 
 import onnx_ir as ir
 import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.onnx._internal.exporter import _core, _registration, _tensors
 
 from compiler.loaders.pytorch.operators import CONVERSIONS, PROGRAM_CONVERSIONS, PROGRAM_FAULTS, REFUSED
@@ -16,13 +17,6 @@ from compiler.loaders.pytorch.terms import Term, Writer
 from compiler.loaders.pytorch.vision_operators import define_vision_operators
 
 _TORCH_TYPES = {code: dtype for dtype, code in _core._TORCH_DTYPE_TO_ONNX.items()}
-_VIEWS = (
-    torch.ops.aten.contiguous.default,
-    torch.ops.aten.view.default,
-    torch.ops.aten.reshape.default,
-    torch.ops.aten.flatten.using_ints,
-)
-_TURNS = (torch.ops.aten.transpose.int, torch.ops.aten.permute.default)
 _DENSE = {"memory_format": torch.contiguous_format}
 
 
@@ -105,18 +99,27 @@ def refuse_mistranslated(program: Any) -> None:
                 raise refusal(node.target._opname)
 
 
-def loosen_views(program: Any) -> None:
-    """Attention's result lies in memory in one order when it is exported, and in another while it is converted.
+def pin_attention_layout(program: Any) -> None:
+    """Copies each result of attention into the order that it had in memory when the program was exported.
 
-    The export leaves out a `contiguous` that has nothing to do, so a view that follows it would fail. One is put back.
+    PyTorch's passes each choose that order anew, and a view that one of them writes then fails in the next.
     """
+    aten = torch.ops.aten
     graph = program.graph
-    for attention in graph.find_nodes(op="call_function", target=torch.ops.aten.scaled_dot_product_attention.default):
-        for turned in list(attention.users):
-            views = [user for user in turned.users if user.target in _VIEWS]
-            for view in views if turned.target in _TURNS else ():
-                with graph.inserting_before(view):
-                    copy = graph.call_function(torch.ops.aten.clone.default, (turned,), _DENSE)
-                copy.meta = dict(turned.meta)
-                view.replace_input_with(turned, copy)
+    for attention in graph.find_nodes(op="call_function", target=aten.scaled_dot_product_attention.default):
+        result = attention.meta["val"]
+        readers = list(attention.users)
+        is_turned = result.dim() == 4 and statically_known_true(result.stride(1) == result.size(3))
+        steps = [(aten.clone.default, (), _DENSE)]
+        if is_turned:
+            steps = [(aten.transpose.int, (1, 2), {}), *steps, (aten.transpose.int, (1, 2), {})]
+        last = attention
+        for operator, arguments, keywords in steps:
+            with graph.inserting_after(last), result.fake_mode:
+                value = operator(last.meta["val"], *arguments, **keywords)
+                last = graph.call_function(operator, (last, *arguments), keywords)
+            last.meta = attention.meta | {"val": value}
+        for reader in readers:
+            if reader.op != "output":
+                reader.replace_input_with(attention, last)
     program.graph_module.recompile()

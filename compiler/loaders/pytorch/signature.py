@@ -27,16 +27,14 @@ def ordered_names(config: InputConfig) -> list[str]:
     return sorted(found, key=found.__getitem__) if len(found) == len(numbers) else list(config.inputs)
 
 
-def example(
-    spec: TensorSpec, like: Sequence[int] | None = None, sample: np.ndarray | None = None, integer: int = 1
-) -> Any:
+def example(spec: TensorSpec, like: Sequence[int] | None = None, sample: np.ndarray | None = None) -> Any:
     """A tensor to trace with. Free dimensions take the size in `like`, where there is one."""
     usual = [_EXAMPLE_SIZES["other" if axis else "leading"] for axis in range(len(spec.shape))]
     sizes = like if like is not None and len(like) == len(usual) else usual
     shape = [n if isinstance(n, int) else size for n, size in zip(spec.shape, sizes, strict=True)]
     if sample is not None and sample.size:
         return torch.from_numpy(np.resize(sample, shape).astype(spec.dtype))
-    values = np.random.default_rng(0).random(shape) if "float" in spec.dtype else np.full(shape, integer)
+    values = np.random.default_rng(0).random(shape) if "float" in spec.dtype else np.ones(shape)
     return torch.from_numpy(np.asarray(values)).to(getattr(torch, spec.dtype))
 
 

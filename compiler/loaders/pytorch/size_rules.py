@@ -98,15 +98,16 @@ def _compared(left: Size, op: ast.cmpop, right: Size) -> Iterator[SizeRule]:
     """PyTorch supposes that no size is 0 or 1, for the sake of its strides. The check tries those sizes instead."""
     if isinstance(op, ast.Lt | ast.LtE) or (isinstance(op, ast.NotEq) and isinstance(left, int)):
         left, right = right, left
+    only_grows = math.isfinite(sizes.lower_bound(left))  # unlike a remainder, which is 0 or 1 again and again
     if isinstance(op, ast.Eq):
         yield SizeRule(left, right, True, _REASON)
     elif isinstance(op, ast.NotEq):
-        if right not in (0, 1) and max(_over_one(left - right), _over_one(right - left)) < 1:
+        if not (right in (0, 1) and only_grows) and max(_over_one(left - right), _over_one(right - left)) < 1:
             yield SizeRule(sizes.maximum(left - right, right - left), 1, False, _REASON)
     else:
         least = right + isinstance(op, ast.Lt | ast.Gt)
         is_unlimited = isinstance(left, int) and left >= _NO_LIMIT
-        if not (least in (0, 1, 2) or is_unlimited or _over_one(left - least) >= 0):
+        if not ((least in (0, 1, 2) and only_grows) or is_unlimited or _over_one(left - least) >= 0):
             yield SizeRule(left, least, False, _REASON)
 
 

@@ -20,7 +20,7 @@ from compiler.loaders.onnx_writer import element_code
 from compiler.loaders.pytorch.data_reads import refuse_traced_reads, refuse_unseen_reads
 from compiler.loaders.pytorch.decompositions import DECOMPOSITIONS
 from compiler.loaders.pytorch.operators.arguments import refusal
-from compiler.loaders.pytorch.program_exporter import loosen_views, refuse_mistranslated, registry
+from compiler.loaders.pytorch.program_exporter import pin_attention_layout, refuse_mistranslated, registry
 from compiler.loaders.pytorch.script_exporter import our_conversions, refuse_lost_writes
 from compiler.loaders.pytorch.signature import flat_outputs
 from compiler.system.blame import raise_if_ours
@@ -132,7 +132,7 @@ def from_script(
 
 def from_program(program: Any, inputs: Sequence[TensorSpec], outputs: Sequence[str]) -> onnx.ModelProto:
     refuse_mistranslated(program)
-    loosen_views(program)
+    pin_attention_layout(program)
     with warnings.catch_warnings(action="ignore"):
         exported = _core.export(
             program, registry=registry(OPSET), optimize=False, verbose=False, input_names=_input_names(inputs)

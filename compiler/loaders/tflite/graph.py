@@ -16,7 +16,7 @@ from compiler.artifact.signature import DTYPES, TensorSpec
 from compiler.errors import InputError, UnsupportedAttributeError, unsupported_operators
 from compiler.loaders.onnx_writer import OnnxWriter, Wire
 from compiler.loaders.tflite import control, detection, mediapipe, tensor_lists
-from compiler.loaders.tflite.operators import ACTIVATIONS, CONVERTERS, FIXED_POINT_CONVERTERS
+from compiler.loaders.tflite.operators import ACTIVATIONS, COMPLEX_CONVERTERS, CONVERTERS, FIXED_POINT_CONVERTERS
 from compiler.loaders.tflite.sparsity import densified
 
 _OPERATOR_NAMES = {number: name for name, number in vars(schema.BuiltinOperator).items() if name.isupper()}
@@ -187,6 +187,10 @@ class TFLiteGraph:
         if fused not in ACTIVATIONS:
             raise UnsupportedAttributeError("only the forms of relu are supported as a fused activation.")
         converter = _CONVERTERS[kind]
+        if any(self.tensors[number].type == schema.TensorType.COMPLEX64 for number in operator.inputs if number >= 0):
+            if kind not in COMPLEX_CONVERTERS:
+                raise UnsupportedAttributeError("complex numbers are not supported.")
+            converter = COMPLEX_CONVERTERS[kind]
         if self.tensors[operator.outputs[0]].type in (schema.TensorType.INT8, schema.TensorType.INT16):
             converter = FIXED_POINT_CONVERTERS.get(kind, converter)
         results = converter(w, options, *(self._read(w, int(number), as_stored) for number in operator.inputs))

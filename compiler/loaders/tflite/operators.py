@@ -288,3 +288,9 @@ CONVERTERS: dict[str, Converter] = {
     "WHERE": lambda w, o, flags: w.Transpose(w.NonZero(flags), perm=[1, 0]),
     "ZEROS_LIKE": lambda w, o, x: w.Expand(np.zeros((), x.dtype), w.Shape(x)),
 }
+# For a complex operand, whose two parts lie on a last axis.
+COMPLEX_CONVERTERS: dict[str, Converter] = {
+    **{name: CONVERTERS[name] for name in ("COMPLEX_ABS", "IMAG", "REAL")},
+    "RESHAPE": lambda w, o, x, shape: w.Reshape(x, w.joined(w.integers(shape), 2)),
+    "SQUEEZE": lambda w, o, x: w.Squeeze(x, [int(axis) % (x.rank - 1) for axis in o.squeezeDims]),
+}

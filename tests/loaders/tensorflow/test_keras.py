@@ -77,10 +77,12 @@ def test_weights_alone_and_truncated_files(keras, tmp_path):
 
 
 def save_as(source, form, folder):
-    if form == "keras":
-        source.save(path := folder / "model.keras")
+    path = folder / {"keras": "model.keras", "saved": "saved"}[form]
+    if form == "keras" or "tf_keras" in type(source).__module__:
+        source.save(path)
     else:
-        (source.save if "tf_keras" in type(source).__module__ else source.export)(path := folder / "saved")
+        signature = [tf.TensorSpec(x.shape, x.dtype, x.name) for x in source.inputs]
+        source.export(path, input_signature=[signature] if signature[1:] else signature)
     return path
 
 

@@ -58,7 +58,7 @@ def test_recurrent_layers_with_and_without_tensorflows_lists(rows, tmp_path):
 
 def test_a_stateful_layer_is_refused(tmp_path):
     source = keras.Sequential([keras.Input((5, 2), 1), keras.layers.LSTM(4, stateful=True)])
-    source.export(tmp_path / "saved", verbose=False)
+    source.export(tmp_path / "saved", verbose=False, input_signature=[tf.TensorSpec([1, 5, 2])])
     with pytest.raises(InputError, match=r"keeps state between calls.*return_state=True"):
         compiled(tf.lite.TFLiteConverter.from_saved_model(str(tmp_path / "saved")), tmp_path)
 
