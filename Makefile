@@ -10,7 +10,7 @@ QUICK_TESTS := $(addprefix tests/,artifact codegen packaging passes request tabl
 .PHONY: demo test test-quick lint lint-deploy test-image test-watch test-browser test-long test-operators test-windows
 .PHONY: test-targets test-conformance test-random test-scale test-exports test-install test-triton benchmark
 .PHONY: test-sweeps test-sweep-sklearn test-sweep-pytorch test-sweep-tensorflow test-sweep-tflite
-.PHONY: test-sweep-keras test-sweep-huggingface
+.PHONY: test-hub test-sweep-keras test-sweep-huggingface
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/demo.py build/demo
@@ -37,7 +37,7 @@ test-image: $(VENV)/.dev
 	sh tests/long/build_image.sh build/image --build-arg FRAMEWORKS=$(FRAMEWORKS)
 	$(BIN)/pytest -qs tests/long/check_image.py
 
-test-watch test-browser: test-%: $(VENV)/.dev
+test-watch test-browser test-hub: test-%: $(VENV)/.dev
 	$(BIN)/pytest -qs tests/long/check_$*.py
 
 test-triton: $(VENV)/.dev $(TRITON)/.ready

@@ -126,8 +126,8 @@ class _Interpreter:
                 return namedtuple("Fields", fields)(*operands) if fields else tuple(operands)  # type: ignore[call-arg]
             case "prim::RaiseException":
                 raise InputError(f"The model raises an exception: {operands[0]}")
-            case "aten::Bool" if "_detect_is_causal_mask" in node.sourceRange():
-                return False  # it would only let attention pass over a mask that it is also given
+            case "aten::Bool" if "causal_comparison" in node.sourceRange():
+                return False  # nn.Transformer asks whether its mask is causal, only to find a quicker kernel
             case "aten::_nested_tensor_from_mask_left_aligned":
                 self.asked_to_nest = True
                 return True
