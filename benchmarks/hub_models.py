@@ -1,6 +1,6 @@
 """Hugging Face folders beside hand-made ONNX exports of the same models, on one thread, as a Markdown table.
 
-The folder and the export are both compiled with the same free dimensions. ONNX Runtime gets the export, with fixed shapes.
+Both are compiled with the same free dimensions. ONNX Runtime gets the export, with fixed shapes.
 """
 
 import os

@@ -85,11 +85,8 @@ def cycles(problem: Problem, tiling: Tiling, gpu: Gpu) -> float:
     steps = -(-estimate(problem.depth) // tile.step)
     products = tile.rows * tile.columns * tile.step
     shared = products * (1 / tile.share[0] + 1 / tile.share[1]) * np.dtype(tile.dtype).itemsize
-    if tile.on_tensor_cores:
-        step = max(products / 2048, shared / 128)
-    else:
-        step = max(products / 100, shared / 300)
-    step = max(step, _stage_bytes(tile) / 40) + 40
+    products_a_cycle, bytes_a_cycle = (2048, 128) if tile.on_tensor_cores else (100, 300)
+    step = max(products / products_a_cycle, shared / bytes_a_cycle, _stage_bytes(tile) / 40) + 40
     finish = tile.rows * tile.columns * (tile.slices + 2) / 16
     waves = -(-groups // (2 if tile.totals_per_thread > 16 else 3))
     return groups * (steps * step + finish) + waves * (1500 + steps * 400 / tiling.ahead)

@@ -115,7 +115,7 @@ class _Importer:
             self.failure = self.failure or error
         except Exception as error:  # TVM's converters raise every kind, for models that they cannot take
             raise_if_ours(error)
-            failure = InputError(f"TVM cannot convert {node}: {first_line(error)}")
+            failure = InputError(f"{node} has inputs or settings that cannot be converted: {first_line(error)}")
             self.failure = self.failure or _chained(failure, error)
         return None
 

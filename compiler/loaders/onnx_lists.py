@@ -62,7 +62,7 @@ def split_list_outputs(model: onnx.ModelProto, folder: Path, inputs: Sequence[Te
             f"The model returns a list, {names[0]!r}, whose length follows a free dimension. Fix that dimension with "
             "--input-shape, or have the model stack the list into one tensor."
         )
-    outputs = []
+    outputs: list[onnx.ValueInfoProto] = []
     for output in list(graph.output):
         is_list = output.name in names
         outputs += _split_output(graph, output.name, lengths[names.index(output.name)]) if is_list else [output]

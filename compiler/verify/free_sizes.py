@@ -15,9 +15,9 @@ Shapes = dict[str, tuple[int, ...]]
 _SMALL = (*range(1, 66), 96, 128, 224, 256, 512)
 # One search per row: a size for leading axes, and the sizes to try for others. Odd ones leave remainders in tiles.
 _SEARCHES = (
-    (1, _SMALL),
-    (3, (19, 20, 24, 32, *_SMALL[33:], *_SMALL[18::-1])),
-    (2, (67, 72, 80, *_SMALL[65:], *_SMALL[::-1])),
+    (1, (*_SMALL, 1024, 4096, 16384)),  # the last are for audio
+    (3, (19, 20, 24, 32, *_SMALL[33:], *_SMALL[18::-1], 2011, 8009)),
+    (2, (67, 72, 80, *_SMALL[65:], *_SMALL[::-1], 5003, 20011)),
     (37, _SMALL),
 )
 _ROUND = (8, 16, 32, 64, 128, 224, 256)  # a network that halves an image and doubles it again wants one of these
@@ -64,12 +64,20 @@ def _candidates(program: Program, leading: int, others: Sequence[int]) -> Iterat
 def _first_allowed(program: Program, leading: int, others: Sequence[int]) -> Sizes | None:
     checks = program.opening_checks()
     repaired = (_repair(checks, chosen) for chosen in _candidates(program, leading, others))
-    return next((chosen for chosen in repaired if chosen is not None), None)
+    return next((chosen for chosen in repaired if chosen is not None and _is_in_reach(program, chosen)), None)
+
+
+def _elements(program: Program, chosen: Sizes) -> int:
+    return sum(math.prod(shape) for shape in input_shapes(program, chosen).values())
+
+
+def _is_in_reach(program: Program, chosen: Sizes) -> bool:
+    """A length that suits audio would make a vast image."""
+    return max(chosen.values(), default=0) <= 2 * _SMALL[-1] or _elements(program, chosen) <= _MAX_ELEMENTS
 
 
 def _is_small(program: Program, work: Sequence[Size], chosen: Sizes) -> bool:
-    elements = sum(math.prod(shape) for shape in input_shapes(program, chosen).values())
-    return work_at(work, chosen) <= _MAX_WORK and elements <= _MAX_ELEMENTS
+    return work_at(work, chosen) <= _MAX_WORK and _elements(program, chosen) <= _MAX_ELEMENTS
 
 
 def _rounder(program: Program, leading: int, first: Sizes) -> Iterator[Sizes]:

@@ -1,4 +1,4 @@
-"""Carries tests to a machine that has a GPU and numpy, but no compiler. There, run `python exported_tests.py FOLDER`."""
+"""Carries tests to a machine that has a GPU and numpy, but no compiler. There, run this file on the folder."""
 
 import json
 import os

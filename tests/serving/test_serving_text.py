@@ -72,7 +72,7 @@ def test_long_texts_and_bad_requests(server):
     assert server.invoke("classifier", {"inputs": "a", "parameters": {"top_k": 0}}).is_error(400, "'top_k' must be")
     assert server.invoke("sentences", {"inputs": "a", "parameters": {"top_k": 1}}).is_error(400, "'truncation'")
     assert server.invoke("classifier", {"inputs": "a"}, accept="text/csv").is_error(406, "application/json")
-    ids = dict.fromkeys(("input_ids", "attention_mask", "token_type_ids"), [[1, 1]])
+    ids = {key: [[1, 1]] for key in ("input_ids", "attention_mask", "token_type_ids")}
     assert np.shape(server.invoke("classifier", {"inputs": ids}).json["outputs"]) == (1, 3)
 
 

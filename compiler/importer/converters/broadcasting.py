@@ -51,7 +51,7 @@ def restated(node: OnnxNode, x: Tensor, shape: Shape) -> Tensor:
 
 def _given_among(node: OnnxNode, extent: Size) -> list[Size]:
     """The inputs' dimensions of which it is the largest. Empty if it is anything else."""
-    parts = [symbol.size for symbol in sorted(symbols(extent), key=lambda symbol: symbol.index)]
+    parts: list[Size] = [symbol.size for symbol in sorted(symbols(extent), key=lambda symbol: symbol.index)]
     return parts if parts and all(map(node.context.sizes.is_given, parts)) and extent == reduce(maximum, parts) else []
 
 
@@ -77,7 +77,9 @@ def _spread(node: OnnxNode, own_axes: int = 0) -> None:
     for axis in range(-max(map(len, shapes)), -own_axes):
         extents = {i: shape[axis] for i, shape in enumerate(shapes) if len(shape) >= -axis}
         joint = _joint_extent(node, list(extents.values()))
-        for i, extent in extents.items() if joint is not None and node.context.broadcasts_free else ():
+        if joint is None or not node.context.broadcasts_free:
+            continue
+        for i, extent in extents.items():
             if extent not in (1, joint):
                 node.inputs[i] = o.Gather(node.inputs[i], o.Mul(o.count(joint), minimum(extent - 1, 1)), axis=axis)
 

@@ -30,6 +30,8 @@ _NO_EXTRAS = {"output_attentions": False, "output_hidden_states": False, "use_ca
 class Network(torch.nn.Module):
     """Takes the inputs that `names` lists, and gives its outputs by name, with the main one first."""
 
+    wrapped = "model."  # left out of the layers' names
+
     def __init__(self, model: Any, left_out: Sequence[str] = ()) -> None:
         super().__init__()
         self.model = model
@@ -109,9 +111,8 @@ def _model_class(
     if kind not in transformers.CONFIG_MAPPING:
         raise InputError(f"transformers {transformers.__version__} has no model_type {kind!r}, which {CONFIG} gives.")
     if encoder_only:
-        return transformers.AutoModelForTextEncoding if config.get(
-            "is_encoder_decoder"
-        ) or "t5" in kind else transformers.AutoModel, False
+        has_decoder = config.get("is_encoder_decoder") or "t5" in str(kind)
+        return transformers.AutoModelForTextEncoding if has_decoder else transformers.AutoModel, False
     found = getattr(transformers, name, None)
     if name != "AutoModel" and not (inspect.isclass(found) and issubclass(found, transformers.PreTrainedModel)):
         raise InputError(

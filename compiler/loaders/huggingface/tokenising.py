@@ -33,7 +33,7 @@ def portable_tokenizer(tokenizer: Any, lowercase: bool) -> str | None:
     """As the `tokenizers` package reads it. None if that would not give what transformers does."""
     if not hasattr(tokenizer, "backend_tokenizer"):
         return None
-    portable = tokenizers.Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
+    portable: Any = tokenizers.Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
     portable.no_padding()
     portable.no_truncation()
     for texts in [*zip(_HARD_TEXTS), _HARD_TEXTS[1:3]]:

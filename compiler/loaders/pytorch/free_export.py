@@ -13,6 +13,7 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from compiler.artifact.signature import TensorSpec
 from compiler.errors import InputError
 from compiler.loaders.pytorch.data_reads import data_refusal
+from compiler.loaders.pytorch.layer_names import keep_own_paths
 from compiler.loaders.pytorch.signature import flat_outputs, widened_example
 
 
@@ -64,4 +65,5 @@ def export(call: Callable[..., Any], examples: Sequence[Any], inputs: Sequence[T
     ]
     if fixed:
         raise FixedSizeError(list(dict.fromkeys(fixed)))
+    keep_own_paths(program, "model." + getattr(call, "wrapped", ""))
     return program

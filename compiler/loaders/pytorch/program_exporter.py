@@ -110,7 +110,7 @@ def pin_attention_layout(program: Any) -> None:
         result = attention.meta["val"]
         readers = list(attention.users)
         is_turned = result.dim() == 4 and statically_known_true(result.stride(1) == result.size(3))
-        steps = [(aten.clone.default, (), _DENSE)]
+        steps: list[tuple[Any, ...]] = [(aten.clone.default, (), _DENSE)]
         if is_turned:
             steps = [(aten.transpose.int, (1, 2), {}), *steps, (aten.transpose.int, (1, 2), {})]
         last = attention

@@ -35,6 +35,8 @@ def example(spec: TensorSpec, like: Sequence[int] | None = None, sample: np.ndar
     if sample is not None and sample.size:
         return torch.from_numpy(np.resize(sample, shape).astype(spec.dtype))
     values = np.random.default_rng(0).random(shape) if "float" in spec.dtype else np.ones(shape)
+    if spec.dtype == "bool" and shape:  # a mask may mark padding, and a sequence of only padding fails
+        values[..., :1] = 0
     return torch.from_numpy(np.asarray(values)).to(getattr(torch, spec.dtype))
 
 

@@ -1,4 +1,4 @@
-"""Reads what an export assumed of the inputs' sizes. Its graph may be wrong for other sizes, so the artifact checks them."""
+"""Reads what an export assumed of the inputs' sizes. Its graph may be wrong for others, which are refused."""
 
 from __future__ import annotations
 

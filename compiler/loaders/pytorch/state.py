@@ -25,8 +25,9 @@ def _assigned(module: Any) -> list[str]:
 
 
 def state_refusal(names: Sequence[str]) -> InputError:
+    shown = show_names(list(dict.fromkeys(names)))
     return InputError(
-        f"The model keeps state between calls, in {show_names(list(dict.fromkeys(names)))}, and an artifact keeps none. "
+        f"The model keeps state between calls, in {shown}, and an artifact keeps none. "
         "Make the state an argument of forward, return its next value, and pass that to the next call."
     )
 

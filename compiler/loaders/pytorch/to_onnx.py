@@ -19,6 +19,7 @@ from compiler.errors import CompileError, InputError, UnsupportedOperatorError, 
 from compiler.loaders.onnx_writer import element_code
 from compiler.loaders.pytorch.data_reads import refuse_traced_reads, refuse_unseen_reads
 from compiler.loaders.pytorch.decompositions import DECOMPOSITIONS
+from compiler.loaders.pytorch.layer_names import name_layers
 from compiler.loaders.pytorch.operators.arguments import refusal
 from compiler.loaders.pytorch.program_exporter import pin_attention_layout, refuse_mistranslated, registry
 from compiler.loaders.pytorch.script_exporter import our_conversions, refuse_lost_writes
@@ -137,7 +138,9 @@ def from_program(program: Any, inputs: Sequence[TensorSpec], outputs: Sequence[s
         exported = _core.export(
             program, registry=registry(OPSET), optimize=False, verbose=False, input_names=_input_names(inputs)
         )
-    return _with_names(exported.model_proto, inputs, outputs)
+    model = exported.model_proto
+    name_layers(model)
+    return _with_names(model, inputs, outputs)
 
 
 def retrace(module: Any, examples: Sequence[Any]) -> Any:

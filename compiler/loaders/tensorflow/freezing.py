@@ -65,7 +65,7 @@ def _write_search(graph: Any, find: Any, handle: Any) -> None:
     known, values = (part.numpy() for part in exported)
     order = np.argsort(known)
     with tf.Graph().as_default() as own, tf.name_scope(f"{find.name}/search"):
-        slots = [tf.compat.v1.placeholder(key_type), tf.compat.v1.placeholder(value_type, [])]
+        slots = tf.compat.v1.placeholder(key_type), tf.compat.v1.placeholder(value_type, [])
         result = _search(*slots, known[order], values[order])
     given = {slot.op.name: name for slot, name in zip(slots, find.input[1:], strict=False)}
     for node in own.as_graph_def().node:
@@ -81,9 +81,10 @@ def _write_search(graph: Any, find: Any, handle: Any) -> None:
 def _inline_tables(graph: Any, handles: Mapping[str, Any]) -> None:
     nodes = {node.name: node for node in graph.node}
     for node in nodes.values():
-        if node.op == "LookupTableFindV2" and (handle := handles.get(_source(nodes, node.input[0]))) is not None:
-            if tf.string not in (node.attr["Tin"].type, node.attr["Tout"].type):
-                _write_search(graph, node, handle)
+        if node.op != "LookupTableFindV2" or tf.string in (node.attr["Tin"].type, node.attr["Tout"].type):
+            continue
+        if (handle := handles.get(_source(nodes, node.input[0]))) is not None:
+            _write_search(graph, node, handle)
 
 
 def freeze(function: Any, inputs: Sequence[str], outputs: Sequence[str]) -> Frozen:

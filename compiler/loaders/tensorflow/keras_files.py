@@ -105,5 +105,6 @@ def custom_classes(config: Any, keras: Any) -> list[str]:
 def custom_refusal(names: list[str]) -> InputError:
     return InputError(
         f"The model has custom layers ({', '.join(names)}), and a Keras file does not hold their code. Where they are "
-        "defined, export it as a SavedModel, with model.export(FOLDER) or in Keras 2 model.save(FOLDER), and compile that."
+        "defined, export it as a SavedModel, with model.export(FOLDER) or in Keras 2 model.save(FOLDER), "
+        "and compile that."
     )

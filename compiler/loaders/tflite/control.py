@@ -38,7 +38,7 @@ def branch(w: OnnxWriter, run: Run, options: Any, condition: Wire, *operands: An
 def loop(
     w: OnnxWriter, run: Run, options: Any, *start: Any, unchanged: Sequence[bool], shapes: Sequence[Wire | None]
 ) -> list[Any]:
-    """`shapes` are those that the body declares. A variable that it hands on unchanged, such as a weight, stays known."""
+    """`shapes` are those that the body declares. What it hands on unchanged, such as a weight, stays known."""
     lists = [i for i, x in enumerate(start) if isinstance(x, Reserved)]
     carried = [i for i in range(len(start)) if i not in lists and not unchanged[i]]
     slots = [shapes[i] or start[i] for i in carried]

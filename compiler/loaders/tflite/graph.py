@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -206,7 +206,7 @@ class TFLiteGraph:
 
         options = operator.builtinOptions
         operands = [self._read(w, int(number), as_stored=True) for number in operator.inputs]
-        convert = control.branch
+        convert: Callable[..., list[Any]] = control.branch
         if kind == "WHILE":
             body = self._inner(options.bodySubgraphIndex)
             unchanged = [slot == result for slot, result in zip(body.inputs, body.outputs, strict=True)]

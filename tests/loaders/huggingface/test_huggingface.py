@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -39,6 +40,18 @@ def test_an_architecture_with_free_sizes(name):
     outcome = sweep.judge(name)
     assert outcome.verdict == "right", outcome.reason
     assert ("height" in outcome.reason) == name.startswith("ResNet")
+
+
+def test_audio_that_must_be_long(tmp_path):
+    sweep.small_model("Wav2Vec2ForCTC", conv_stride=[10, 8, 8], conv_kernel=[10, 8, 8]).save_pretrained(tmp_path)
+    model, _ = compile_file(tmp_path)
+    assert model.run(np.zeros((1, 6400), "f4"))[0].shape[:2] == (1, 10)
+
+
+def test_a_profile_has_the_modules_names():
+    with Model(built("classifier")[1]) as model:
+        calls = model._profile({name: np.ones((1, 4), "i8") for name in model.input_names}, 1)
+    assert re.search(r"(^| )bert\.encoder\.layer\.0\.intermediate\.dense/linear", " ".join(call[0] for call in calls))
 
 
 def test_names_labels_and_the_limit_on_tokens():

@@ -88,6 +88,8 @@ def test_attention_with_a_padding_mask(kind, form, tmp_path):
     model = compiled(module, (torch.randn(2, 5, 8), padding(5, 3)), [["n", "t", 8], ["n", "t"]], tmp_path, form)
     agrees(model, module, torch.randn(3, 9, 8), padding(2, 7, 4, total=9))
     agrees(model, module, torch.randn(1, 1, 8), padding(1))
+    calls = model._profile([np.ones((1, 2, 8), "f4"), np.zeros((1, 2), bool)], 1)
+    assert ("layers.layers.1/" if kind is Encoder else "layer/") in " ".join(call[0] for call in calls)
     if form == "scripted":  # a trace has recorded that all padding comes last
         agrees(model, module, torch.randn(2, 4, 8), padding(4, 2).flip(1))
 
@@ -243,7 +245,8 @@ def test_a_state_dict_compiles_through_model_fn_only_with_trust(tmp_path):
     torch.save(module.state_dict(), weights := io.BytesIO())
     files = {
         "model.pth": weights.getvalue(),
-        "code/net.py": b"from torch import nn\nNET = nn.Sequential(nn.Conv1d(2, 3, 3), nn.Dropout(), nn.AdaptiveAvgPool1d(4))",
+        "code/net.py": b"from torch import nn\n"
+        b"NET = nn.Sequential(nn.Conv1d(2, 3, 3), nn.Dropout(), nn.AdaptiveAvgPool1d(4))",
         "code/inference.py": b"import torch\nfrom net import NET\ndef model_fn(folder):\n"
         b"    NET.load_state_dict(torch.load(folder + '/model.pth'))\n    return NET",
     }

@@ -123,6 +123,8 @@ def save(model, form, folder):
 
 def judge(case):
     name, form = case.split()
+    if name in ("AugMix", "RandAugment") and form != "keras":
+        return Outcome("left out", "Keras takes many minutes to export it")
     random = np.random.default_rng(0)
     rows = 1 if form == "tflite" else 3
     with warnings.catch_warnings(action="ignore"), tempfile.TemporaryDirectory() as folder:

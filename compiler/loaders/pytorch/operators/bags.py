@@ -19,7 +19,7 @@ def _filled(o: Writer, value: float, dtype: Any, *extents: Term) -> Term:
 
 def _embedding_bag(o: Writer, table: Term, ids: Term, offsets: Term, _: bool, mode: int, *settings: Any) -> list[Term]:
     """Only training reads its other three results."""
-    _, weights, ends_too, padding = [*settings, None][:4]
+    weights, ends_too, padding = [*settings, None][1:4]
     ids, offsets = ids.to(torch.int64), offsets.to(torch.int64)
     count, starts, width = ids.extent(0), offsets.extent(0), table.extent(1)
     # An id's bag is given by how many bags start at it or before it.

@@ -12,6 +12,7 @@ from torch.onnx._internal.torchscript_exporter._type_utils import JitScalarType
 
 from compiler.errors import InputError, UnsupportedOperatorError
 from compiler.loaders.pytorch.decompositions import DECOMPOSITIONS
+from compiler.loaders.pytorch.layer_names import in_module_of
 from compiler.loaders.pytorch.replay import packed_weights, sequences
 from compiler.loaders.pytorch.replay.numbers import IDENTITY, PLAIN, SYMBOLIC, Number, on_numbers, stored, with_tensors
 from compiler.loaders.pytorch.saved_graphs import all_nodes
@@ -91,7 +92,8 @@ class _Interpreter:
         self.values.update(zip((slot.unique() for slot in block.inputs()), arguments, strict=True))
         for node in block.nodes():
             outputs = list(node.outputs())
-            result = self.node(node, [self.values[value.unique()] for value in node.inputs()])
+            with in_module_of(node):
+                result = self.node(node, [self.values[value.unique()] for value in node.inputs()])
             is_several = len(outputs) > 1 or node.kind().endswith(("Unpack", "::If", "::Loop"))
             self.values.update(zip((it.unique() for it in outputs), result if is_several else [result], strict=False))
         return [self.values[value.unique()] for value in block.outputs()]
@@ -123,7 +125,7 @@ class _Interpreter:
                 return self.loop(next(node.blocks()), *operands)
             case "prim::TupleConstruct":
                 fields = node.output().type().field_names() if hasattr(node.output().type(), "field_names") else None
-                return namedtuple("Fields", fields)(*operands) if fields else tuple(operands)  # type: ignore[call-arg]
+                return namedtuple("Fields", fields)(*operands) if fields else tuple(operands)
             case "prim::RaiseException":
                 raise InputError(f"The model raises an exception: {operands[0]}")
             case "aten::Bool" if "causal_comparison" in node.sourceRange():
@@ -177,7 +179,8 @@ def replayed(module: Any) -> Callable[..., Any]:
 
     def forward(*inputs: Any) -> Any:
         defaults = [stored(parameter.default_value) for parameter in parameters[len(inputs) :]]
-        (result,) = _Interpreter().block(graph, [module, *inputs, *defaults])
+        with torch.fx.traceback.preserve_node_meta():  # which keeps the layers' names
+            (result,) = _Interpreter().block(graph, [module, *inputs, *defaults])
         return with_tensors(result)
 
     return forward
