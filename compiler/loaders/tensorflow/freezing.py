@@ -15,6 +15,7 @@ from compiler.loaders.tensorflow.to_onnx import Frozen
 from compiler.runtime.names import show_names
 
 _WRITES = re.compile(r"Assign\w*VariableOp|ResourceScatter\w+|ResourceStridedSliceAssign|RngReadAndSkip")
+_RANDOM = re.compile(r"Stateless(Random\w+|TruncatedNormal\w*|Shuffle|Multinomial)")
 
 
 def _source(nodes: Mapping[str, Any], name: str) -> str:
@@ -23,9 +24,15 @@ def _source(nodes: Mapping[str, Any], name: str) -> str:
     return node.name
 
 
-def _state_refusal(names: Iterable[str]) -> InputError:
+def _state_refusal(graph: Any, writes: Iterable[str]) -> InputError:
+    layers = show_names(sorted({name.split("/")[-2:][0] for name in writes}))
+    if any(_RANDOM.fullmatch(node.op) for node in with_callees(graph, graph.node)):
+        return InputError(
+            f"The model draws new random numbers at each call, in {layers}. Keras's model.export() leaves augmentation "
+            "layers switched on like this. Compile the .keras file, or export a function that passes training=False."
+        )
     return InputError(
-        f"The model keeps state between calls, in {show_names(sorted(names))}, and an artifact keeps none. Make the "
+        f"The model keeps state between calls, in {layers}, and an artifact keeps none. Make the "
         "state an input and an output: for a Keras layer with stateful=True, use initial_state and return_state=True."
     )
 
@@ -34,7 +41,7 @@ def _drop_writes(graph: Any, outputs: Sequence[str]) -> None:
     """They do no harm where no output depends on the variable, as with the seed of a dropout that is not in use."""
     writes = {node.name: node for node in graph.node if _WRITES.fullmatch(node.op)}
     if inner := {node.name for node in with_callees(graph, graph.node) if _WRITES.fullmatch(node.op)} - writes.keys():
-        raise _state_refusal(inner)
+        raise _state_refusal(graph, inner)
     for node in graph.node:
         node.input[:] = [name for name in node.input if not (name.startswith("^") and name[1:] in writes)]
     nodes = {node.name: node for node in graph.node}
@@ -43,7 +50,7 @@ def _drop_writes(graph: Any, outputs: Sequence[str]) -> None:
         node.input[:] = [name for name in node.input if not name.startswith("^")]
     needed = {node.name for node in feeding(data_only, outputs)}
     if state := [name for name, node in writes.items() if _source(nodes, node.input[0]) in needed]:
-        raise _state_refusal(state)
+        raise _state_refusal(graph, state)
 
 
 def _search(keys: Any, default: Any, known: np.ndarray, values: np.ndarray) -> Any:

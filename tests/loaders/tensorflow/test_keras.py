@@ -109,6 +109,13 @@ def test_state_and_text_are_refused_with_the_way_out(keras, form, tmp_path):
         compile_file(save_as(reading, form, tmp_path))
 
 
+def test_an_export_that_left_augmentation_on_is_refused_with_the_way_out(keras, tmp_path):
+    source = keras.Sequential([keras.Input((4, 4, 3)), keras.layers.RandomFlip(name="flip")])
+    source.export(tmp_path / "saved")
+    with pytest.raises(InputError, match=r"random numbers at each call, in 'flip(_1)?'.*training=False"):
+        compile_file(tmp_path / "saved")
+
+
 def test_a_custom_layer_is_refused_and_its_saved_model_compiles(keras, tmp_path):
     class Doubling(keras.layers.Layer):
         def call(self, x):

@@ -25,6 +25,7 @@ REFUSALS = known_refusals(Path(__file__).with_name("keras_refusals.txt"))
 FORMS = ("keras", "saved", "tflite")
 SHAPES = {1: (6, 4), 2: (8, 6, 3), 3: (4, 6, 4, 2)}
 IMAGE, STEPS, IDS = SHAPES[2], SHAPES[1], ("int64", 3)
+AUGMENTING = "Rand.*|AugMix|CutMix|MixUp|Mosaic|Solarization"
 # These take text or code, are parts of other layers, or only describe one.
 NOT_LAYERS_OF_NUMBERS = {
     *("StringLookup", "TextVectorization", "Lambda", "TFSMLayer", "FlaxLayer", "JaxLayer", "TorchModuleWrapper"),
@@ -114,6 +115,11 @@ def save(model, form, folder):
         if form == "keras":
             model.save(path := folder / "model.keras")
             keras.models.load_model(path)
+        elif form == "saved" and re.fullmatch(AUGMENTING, type(model.layers[-1]).__name__):
+            archive = keras.export.ExportArchive()  # since model.export() would leave the layer random
+            archive.track(model)
+            archive.add_endpoint("serve", lambda x: model(x, training=False), [tf.TensorSpec(model.input_shape)])
+            archive.write_out(path := folder / "saved")
         elif form == "saved":
             model.export(path := folder / "saved")
         else:
@@ -123,8 +129,6 @@ def save(model, form, folder):
 
 def judge(case):
     name, form = case.split()
-    if name in ("AugMix", "RandAugment") and form != "keras":
-        return Outcome("left out", "Keras takes many minutes to export it")
     random = np.random.default_rng(0)
     rows = 1 if form == "tflite" else 3
     with warnings.catch_warnings(action="ignore"), tempfile.TemporaryDirectory() as folder:
