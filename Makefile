@@ -89,6 +89,7 @@ test-install: $(VENV)/.base
 benchmark: $(VENV)/.benchmarks
 	$(BIN)/python benchmarks/models.py
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/hub_models.py
 	$(BIN)/python benchmarks/precision.py
 	$(BIN)/python benchmarks/vector_width.py
 	$(BIN)/python benchmarks/first_result.py

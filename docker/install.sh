@@ -11,7 +11,12 @@ for extra in $(echo "$extras" | tr , ' '); do
     fi
 done
 case ",$extras," in
-*,pytorch,* | *,all,*) "$pip" install --no-deps --index-url "$index" "$(grep -o 'torch==[0-9.]*' setup.cfg)" ;;
+*,pytorch,* | *,huggingface,* | *,timm,* | *,all,*)
+    "$pip" install --no-deps --index-url "$index" "$(grep -o 'torch==[0-9.]*' setup.cfg)"
+    ;;
+esac
+case ",$extras," in
+*,timm,*) "$pip" install --no-deps --index-url "$index" "$(grep -o 'torchvision==[0-9.]*' setup.cfg)" ;;
 esac
 "$pip" install ".[serve${extras:+,$extras}]"
 

@@ -18,7 +18,7 @@ from compiler.errors import UnsupportedAttributeError
 from compiler.ir.sizes import SEED
 from compiler.onnx_tools.graphs import all_nodes, layer_name
 
-_KINDS = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial")
+RANDOM_KINDS = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial")
 _OLDEST_OPSET = 11  # the first with Range
 _PRIME = 2**31 - 1  # the product of two remainders fits in int64
 _KEYS = (1_103_515_245, 1_664_525, 214_013_177)
@@ -102,11 +102,11 @@ def _element_types(model: onnx.ModelProto) -> dict[str, int]:
 def use_seeded_noise(model: onnx.ModelProto) -> bool:
     """Changes the model, and returns whether it draws any noise."""
     graph = model.graph
-    random = [node for node in all_nodes(graph) if node.op_type in _KINDS]
+    random = [node for node in all_nodes(graph) if node.op_type in RANDOM_KINDS]
     if not random:
         return False
     opset = next(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
-    if opset < _OLDEST_OPSET or sum(node.op_type in _KINDS for node in graph.node) < len(random):
+    if opset < _OLDEST_OPSET or sum(node.op_type in RANDOM_KINDS for node in graph.node) < len(random):
         raise UnsupportedAttributeError(
             f"{random[0].op_type} node {layer_name(random[0])!r}: random operators are supported from opset "
             f"{_OLDEST_OPSET} on, and outside loops and branches."
@@ -115,7 +115,7 @@ def use_seeded_noise(model: onnx.ModelProto) -> bool:
     streams = itertools.count()
     nodes = []
     for node in graph.node:
-        if node.op_type in _KINDS:
+        if node.op_type in RANDOM_KINDS:
             w = _Writer(node, graph, streams)
             settings = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
             usual = TensorProto.INT32 if node.op_type == "Multinomial" else TensorProto.FLOAT

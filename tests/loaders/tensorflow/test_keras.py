@@ -109,7 +109,8 @@ def test_state_and_text_are_refused_with_the_way_out(keras, form, tmp_path):
         compile_file(save_as(reading, form, tmp_path))
 
 
-def test_an_export_that_left_augmentation_on_is_refused_with_the_way_out(keras, tmp_path):
+def test_an_export_that_left_augmentation_on_is_refused_with_the_way_out(tmp_path):
+    keras = importlib.import_module("keras")
     source = keras.Sequential([keras.Input((4, 4, 3)), keras.layers.RandomFlip(name="flip")])
     source.export(tmp_path / "saved")
     with pytest.raises(InputError, match=r"random numbers at each call, in 'flip(_1)?'.*training=False"):
