@@ -22,8 +22,7 @@ import transformers
 
 FOLDER = Path(__file__).resolve().parents[1] / "build" / "gpu"
 BATCHES = (1, 32)
-PRECISIONS = {"float32": torch.float32, "float16": torch.float16}
-MOST_ERROR = {"float32": 1e-4, "float16": 2e-2}
+MOST_ERROR = 1e-4
 VARIANTS = 4
 ROUNDS = 5
 ROUND_SECONDS = 0.05
@@ -94,30 +93,25 @@ def build(names, target):
     from compiler import compile_model
 
     FOLDER.mkdir(parents=True, exist_ok=True)
-    for name, precision, batch in itertools.product(names, PRECISIONS, BATCHES):
+    for name, batch in itertools.product(names, BATCHES):
         shapes = {key: list(x.shape) for key, x in MODELS[name].inputs(np.random.default_rng(0), batch).items()}
         with tempfile.TemporaryDirectory() as scratch:
             # Without a GPU, a check at these sizes is slow. `time` compares the outputs with PyTorch's.
-            options = {"input_shape": shapes, "target": target, "precision": precision, "verify": False}
+            options = {"input_shape": shapes, "target": target, "verify": False}
             with tarfile.open(compile_model(export(name), scratch, **options).artifact) as tar:
-                tar.extractall(FOLDER / f"{name}-{precision}-{batch}", filter="data")
+                tar.extractall(FOLDER / f"{name}-{batch}", filter="data")
 
 
-def on_gpu(array, dtype):
-    tensor = torch.from_numpy(array).cuda()
-    return tensor.to(dtype) if tensor.is_floating_point() else tensor
+def eager(model):
+    return lambda inputs: [model(*(torch.from_numpy(x).cuda() for x in inputs.values())).cpu().numpy()]
 
 
-def eager(model, dtype):
-    return lambda inputs: [model(*(on_gpu(x, dtype) for x in inputs.values())).float().cpu().numpy()]
-
-
-def graphed(model, dtype, sample):
+def graphed(model, sample):
     """PyTorch with no Python between its kernels, which it leaves to the user to arrange."""
     slots = [torch.from_numpy(x).cuda() for x in sample.values()]
 
     def forward():
-        return model(*(x.to(dtype) if x.is_floating_point() else x for x in slots)).float()
+        return model(*slots)
 
     forward()  # cuDNN chooses its algorithms here
     graph = torch.cuda.CUDAGraph()
@@ -148,37 +142,37 @@ def relative_error(run, samples, expected):
     return np.linalg.norm(ours - expected) / np.linalg.norm(expected)
 
 
-def pytorch_sides(model, dtype, sample):
+def pytorch_sides(model, sample):
     """Each way of running it, in both of its layouts for images."""
     layouts = [torch.contiguous_format, torch.channels_last] if "pixel_values" in sample else [torch.preserve_format]
-    copies = [copy.deepcopy(model).to(dtype=dtype, memory_format=layout) for layout in layouts]
-    return [eager(each, dtype) for each in copies], [graphed(each, dtype, sample) for each in copies]
+    copies = [copy.deepcopy(model).to(memory_format=layout) for layout in layouts]
+    return [eager(each) for each in copies], [graphed(each, sample) for each in copies]
 
 
-def measure(model, artifact, precision, batch):
+def measure(model, artifact, batch):
     random = np.random.default_rng(1)
     samples = [model.inputs(random, batch) for _ in range(VARIANTS)]
-    expected = np.stack([eager(model, torch.float32)(sample)[0] for sample in samples])
+    expected = np.stack([eager(model)(sample)[0] for sample in samples])
     ours = runpy.run_path(str(artifact / "neo_runtime.py"))["Model"](artifact).run
-    sides = [[ours], *pytorch_sides(model, PRECISIONS[precision], samples[0])]
+    sides = [[ours], *pytorch_sides(model, samples[0])]
     rounds = np.array([[min(time_round(run, samples) for run in side) for side in sides] for _ in range(ROUNDS)])
     errors = [relative_error(side[0], samples, expected) for side in (sides[0], sides[-1])]
-    assert max(errors) < MOST_ERROR[precision], errors
+    assert max(errors) < MOST_ERROR, errors
     times = [f"{median:.2f} ms" for median in np.median(rounds, axis=0)]
     speeds = [f"**{median:.2f}**" for median in np.median(rounds[:, 1:] / rounds[:, :1], axis=0)]
-    return [model.title, precision, str(batch), *times, *speeds, "{:.0e} and {:.0e}".format(*errors)]
+    return [model.title, str(batch), *times, *speeds, "{:.0e} and {:.0e}".format(*errors)]
 
 
 def time_all(names):
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = False  # TF32 keeps 10 bits, as float16 does
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}\n")
-    titles = "Model | Precision | Batch | neo-compile | PyTorch | As a CUDA graph | Speed over PyTorch | Over its graph"
-    print(f"| {titles} | Our error, and PyTorch's |\n{'|---' * 9}|")
+    titles = "Model | Batch | neo-compile | PyTorch | As a CUDA graph | Speed over PyTorch | Over its graph"
+    print(f"| {titles} | Our error, and PyTorch's |\n{'|---' * 8}|")
     for name in names:
         model = seeded(name).cuda()
-        for precision, batch in itertools.product(PRECISIONS, BATCHES):
-            cells = measure(model, FOLDER / f"{name}-{precision}-{batch}", precision, batch)
+        for batch in BATCHES:
+            cells = measure(model, FOLDER / f"{name}-{batch}", batch)
             print(f"| {' | '.join(cells)} |", flush=True)
 
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from compiler.artifact.metadata import Rows
-from compiler.errors import InputError
 from compiler.gpu.passes import specialised_for_gpu
 from compiler.gpu.program import lower_for_gpu
 from compiler.gpu.text import NotForGpuError
@@ -34,20 +33,16 @@ class Planned:
     notes: list[str]  # on where it runs
 
 
-def _try_gpu(
-    graph: Graph, target: Target, precision: str | None, alone: bool, dumps: Path | None
-) -> tuple[Program | None, list[str]]:
+def _try_gpu(graph: Graph, target: Target, alone: bool, dumps: Path | None) -> tuple[Program | None, list[str]]:
     notes = [f"The code runs on this device's CPU cores, not on its {target.unused}."] if target.unused else []
     if target.gpu is None:
         return None, notes
     try:
         if not alone:
             raise NotForGpuError("a table's float64 form")
-        specialised = specialised_for_gpu(graph, target.gpu, precision)
+        specialised = specialised_for_gpu(graph, target.gpu)
         program = lower_for_gpu(specialised, target.cpu, target.gpu)
     except NotForGpuError as error:
-        if precision == "float16":
-            raise InputError(f"--precision float16 needs the GPU, but our GPU code does not cover {error}.") from None
         return None, [*notes, f"The model was built for this device's CPU, since our GPU code does not cover {error}."]
     dump(dumps, OPTIMISED_DUMP, specialised)
     tested = f"Our {target.gpu.device.title} code has been {GPU_TESTING[target.gpu.device]}"
@@ -60,7 +55,7 @@ def plan(name: str, model: Converted, target: Target, precision: str | None, dum
     obstacle = find_obstacle(graph)
     rows = Rows(Independent=False, Reason=obstacle) if obstacle else Rows(Independent=True)
     optimise(graph)
-    program, notes = _try_gpu(graph, target, precision, name == MAIN_ENTRY and not model.entries, dumps)
+    program, notes = _try_gpu(graph, target, name == MAIN_ENTRY and not model.entries, dumps)
     if program is None:
         specialise(graph, target.cpu, precision)
         program = lower(graph, target.cpu)

@@ -29,7 +29,6 @@ class Attention:
     values: Layout  # [*batch, columns, keys]
     scores: BoundFormula  # over [*batch, queries, keys]
     store: Store
-    dtype: str  # in which the operands are multiplied
     zero_for_nan: bool
 
     @property
@@ -55,21 +54,21 @@ class _Tiles:
         return max(self.offsets[-1], self.output.spill_bytes() // WIDEST_BYTES)
 
 
-def _tile(dtype: str, rows: int, columns: int, step: int, gpu: Gpu, least_totals: int) -> Tile:
+def _tile(rows: int, columns: int, step: int, gpu: Gpu, least_totals: int) -> Tile:
     """With as few slices as keep every thread busy, and give each of them `least_totals`."""
-    tiles = [Tile(dtype, rows, columns, step, slices, gpu.threads) for slices in (1, 2, 4, 8)]
+    tiles = [Tile("float32", rows, columns, step, slices, gpu.threads) for slices in (1, 2, 4, 8)]
     tiles = [tile for tile in tiles if tile.turns]
     full = (tile for tile in tiles if tile.busy_threads == gpu.threads and tile.totals_per_thread >= least_totals)
     return next(full, tiles[-1])
 
 
-def choose_tiles(dtype: str, shape: tuple[Size, Size, Size], depth: int, columns: int, gpu: Gpu) -> _Tiles | None:
+def choose_tiles(shape: tuple[Size, Size, Size], depth: int, columns: int, gpu: Gpu) -> _Tiles | None:
     """`shape` is the batches, queries and keys. None where the heads are too wide for shared memory."""
     batches, rows, length = map(estimate, shape)
     step, width = (max(16, 1 << (extent - 1).bit_length()) for extent in (depth, columns))
     fitting = []
     for queries, keys in itertools.product(_QUERIES, _KEYS):
-        tiles = _Tiles(_tile(dtype, queries, keys, step, gpu, 1), _tile(dtype, queries, width, keys, gpu, 8))
+        tiles = _Tiles(_tile(queries, keys, step, gpu, 1), _tile(queries, width, keys, gpu, 8))
         few_scores = queries * keys <= _MOST_SCORES * gpu.threads
         in_registers = few_scores and tiles.output.totals_per_thread <= gpu.most_totals
         fits = tiles.chunks * WIDEST_BYTES + _SMALL_ARRAYS <= gpu.shared_bytes
@@ -87,7 +86,7 @@ def choose_tiles(dtype: str, shape: tuple[Size, Size, Size], depth: int, columns
 def schedule_attention(kernel: Attention, gpu: Gpu, aligned: bool) -> Schedule:
     *batch_shape, rows, depth = kernel.queries.shape
     columns, length = kernel.values.shape[-2:]
-    tiles = choose_tiles(kernel.dtype, (product(batch_shape), rows, length), estimate(depth), estimate(columns), gpu)
+    tiles = choose_tiles((product(batch_shape), rows, length), estimate(depth), estimate(columns), gpu)
     assert tiles is not None
     scores, output = tiles.scores, tiles.output
     find_batch, batch = text.unravel("GROUP / row_tiles", batch_shape, "b")
@@ -113,11 +112,11 @@ def schedule_attention(kernel: Attention, gpu: Gpu, aligned: bool) -> Schedule:
         own_keys=scores.columns // lanes,
         batch=find_batch,
         declarations="\n".join(["SHARED float partial[THREADS];", *declarations]),
-        fetch_queries=queries.fetch(query_tile, "first_row", "0"),
+        fetch_queries=queries.fetch("first_row", "0"),
         place_queries=queries.place(query_tile),
-        fetch_keys=keys.fetch(key_tile, "next_key", "0"),
+        fetch_keys=keys.fetch("next_key", "0"),
         place_keys=keys.place(key_tile),
-        fetch_values=values.fetch(key_tile, "0", "first_key"),
+        fetch_values=values.fetch("0", "first_key"),
         place_values=values.place(key_tile),
         multiply_scores=scores.declare("products") + scores.multiply("products", query_tile, key_tile),
         spill_scores=scores.spill("products", spilled),
@@ -130,8 +129,7 @@ def schedule_attention(kernel: Attention, gpu: Gpu, aligned: bool) -> Schedule:
         share_highest=share("highest", "maximum", "float32", lanes),
         share_total=share("total", "add", "float32", lanes),
         weights=weights,
-        narrow="to_half" if scores.on_tensor_cores else "",
-        scale=output.each_total("totals[i][j][e] *= factors[tile_row];"),
+        scale=output.each_total("totals[i][j] *= factors[tile_row];"),
         multiply_values=output.multiply("totals", weights, key_tile),
         without_softmax="0" if kernel.zero_for_nan else "NOT_A_NUMBER",
         finish=output.finish(store, batch, passes=1),

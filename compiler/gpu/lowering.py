@@ -25,9 +25,9 @@ def are_aligned(views: Sequence[View]) -> bool:
     return all(view.offset * np.dtype(view.layout.dtype).itemsize % WIDEST_BYTES == 0 for view in views)
 
 
-def operand_type(dtype: str, gpu: Gpu) -> str:
+def operand_type(dtype: str) -> str:
     """The type in which a product multiplies weights of this type."""
-    return "float32" if dtype == "float16" and not gpu.has_tensor_cores else dtype
+    return "float32" if dtype == "float16" else dtype
 
 
 def _constant_rows(matrices: np.ndarray) -> View:
@@ -67,8 +67,7 @@ def lower_matmul(gpu: Gpu, e: Emitter, node: Node, _: ops.MatMul) -> None:
         right = e.broadcast(right, (*batch, *right.shape[-2:]))
     destination = e.destination(node, node.output.dtype, e.row_order(node.output))
     destination = destination.merge_axes(batch_rank, len(batch) + 1)
-    dtype = operand_type(weights.dtype, gpu)
-    kernel = Product(left.layout, right.layout, destination.store(), batch_rank, dtype, weights.is_constant)
+    kernel = Product(left.layout, right.layout, destination.store(), batch_rank, operand_type(weights.dtype))
     _call(e, node, kernel, [left, right, *destination.views], gpu)
 
 
@@ -95,9 +94,8 @@ def lower_convolution(gpu: Gpu, e: Emitter, node: Node, op: ops.Conv) -> None:
     window = None if op.window.is_pointwise() and data.shape[:-1] == pixels else op.window
     if window is None:
         left = left.with_layout(*merge_axes([left.layout], 1, rank))
-    weights = node.inputs[1]
-    dtype = operand_type(weights.dtype, gpu)
-    kernel = Product(left.layout, right.layout, destination.store(), 1, dtype, weights.is_constant, window, pixels)
+    dtype = operand_type(node.inputs[1].dtype)
+    kernel = Product(left.layout, right.layout, destination.store(), 1, dtype, window, pixels)
     _call(e, node, kernel, [left, right, *destination.views], gpu)
 
 
@@ -112,7 +110,7 @@ def lower_attention(gpu: Gpu, e: Emitter, node: Node, op: ops.Attention) -> None
     scores = e.operands(node.term or f.result("float32"), (*batch, rows, length))
     destination = e.destination(node, node.output.dtype, e.row_order(node.output))
     operands = (queries.layout, keys.layout, values.layout)
-    kernel = Attention(*operands, scores.bound(), destination.store(), op.dtype, op.zero_for_nan)
+    kernel = Attention(*operands, scores.bound(), destination.store(), op.zero_for_nan)
     views = [queries, keys, values, *scores.views, *destination.views]
     schedule = schedule_attention(kernel, gpu, are_aligned(views))
     work = sizes.product((*batch, rows, length)) * (depth + columns)

@@ -12,9 +12,8 @@ from compiler.errors import CompileError, InputError
 from compiler.targets import Gpu
 
 PACKAGE, VERSION = "nvidia-cuda-nvrtc-cu12", 12
-# The GPUs that PTX is made for, and the oldest version that has its instructions. Drivers go by that line.
-_PLAIN_PTX = ("compute_50", b".version 6.0")  # CUDA 9
-_TENSOR_PTX = ("compute_75", b".version 6.5")  # CUDA 10.2
+OLDEST_CODE = 50
+_OLD_PTX = b".version 6.0"  # CUDA 9's. For sm_50, NVRTC uses no later instruction, but drivers go by this line.
 
 
 @cache
@@ -57,12 +56,11 @@ def _compile(source: str, architecture: str, result: str) -> bytes:
         nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
 
 
-def compile_images(source: str, gpu: Gpu, uses_tensor_cores: bool) -> list[bytes]:
+def compile_images(source: str, gpu: Gpu) -> list[bytes]:
     """Machine code where the GPU is known and its driver can read ours, and then PTX, which any driver compiles."""
     library()
     with ThreadPoolExecutor() as pool:
         readable = gpu.code and (gpu.cuda_version or VERSION) >= VERSION
         machine_code = [pool.submit(_compile, source, f"sm_{gpu.code}", "CUBIN")] if readable else []
-        architecture, version = _TENSOR_PTX if uses_tensor_cores else _PLAIN_PTX
-        portable = re.sub(rb"(?m)^\.version \S+", version, _compile(source, architecture, "PTX"))
+        portable = re.sub(rb"(?m)^\.version \S+", _OLD_PTX, _compile(source, f"compute_{OLDEST_CODE}", "PTX"))
         return [*(future.result() for future in machine_code), portable.rstrip(b"\0")]

@@ -52,15 +52,10 @@ class Loader:
     tile: Tile
     rows: int
     aligned: bool
-    may_copy: bool = False  # straight into shared memory, which the kernel must then wait for
 
     @property
     def contiguous(self) -> bool:
         return self.aligned and holds_packs(self.matrix.layout, self.tile.chunk_length)
-
-    @property
-    def direct(self) -> bool:
-        return self.may_copy and self.contiguous and self.matrix.layout.dtype == self.tile.dtype
 
     def _values(self) -> dict[str, object]:
         tile = self.tile
@@ -85,16 +80,14 @@ class Loader:
     def declare(self) -> str:
         return "{pack} {held}[{loads}];".format_map(self._values())
 
-    def fetch(self, to: str, first_row: str, start: str) -> str:
+    def fetch(self, first_row: str, start: str) -> str:
         """`start` is where the tile begins along the depth."""
         matrix = self.matrix
         return fill(
             "fetch",
-            tile=to,
             first_row=first_row,
             start=start,
             contiguous=self.contiguous,
-            copy="COPY_OR_HOLD" if self.direct else "HOLD",
             locate=matrix.locate,
             valid=matrix.valid,
             tensor=f"tensor{matrix.number}",
@@ -105,8 +98,6 @@ class Loader:
     def place(self, to: str) -> str:
         values = self._values()
         stored = self.matrix.layout.dtype
-        converted = text.narrowed(text.widened(f"{values['held']}[i].at[part]", stored), stored, self.tile.dtype)
+        converted = text.widened(f"{values['held']}[i].at[part]", stored)
         same = stored == self.tile.dtype
-        return fill(
-            "place", tile=to, tile_pack=self.tile.pack, direct=self.direct, same=same, converted=converted, **values
-        )
+        return fill("place", tile=to, tile_pack=self.tile.pack, same=same, converted=converted, **values)

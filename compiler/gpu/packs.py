@@ -57,7 +57,7 @@ class PackedStore:
                 read[part] = text.widened(f"read{len(read)}.at[part]", layout.dtype)
         *outer, last = position
         steps, name = text.evaluate(value, first, [*outer, f"({last} + part)"], result, read)
-        stored = text.narrowed(name, value.formula.dtype, self.ending.output.dtype)
+        stored = text.narrowed(name, self.ending.output.dtype)
         loop = f"#pragma unroll\nfor (int part = 0; part < {self.width}; part++)"
         return "\n".join(["{", *lines, f"{loop} {{", steps, f"{into}.at[part] = {stored};", "}", "}"])
 

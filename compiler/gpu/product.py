@@ -24,7 +24,6 @@ class Product:
     store: Store
     batch_rank: int
     dtype: str  # in which the operands are multiplied
-    right_is_constant: bool
     window: Window | None = None
     pixels: Shape = ()  # with a window, the output's row axes; the store may have merged them
 
@@ -49,8 +48,8 @@ def schedule_product(kernel: Product, tiling: Tiling, aligned: bool) -> Schedule
         left_matrix = Matrix.windows(0, kernel.left, batch, kernel.window, kernel.pixels)
     else:
         left_matrix = Matrix.plain(0, kernel.left, batch)
-    left = Loader(left_matrix, tile, tile.rows, aligned, may_copy=True)
-    right = Loader(Matrix.plain(1, kernel.right, batch), tile, tile.columns, aligned, may_copy=True)
+    left = Loader(left_matrix, tile, tile.rows, aligned)
+    right = Loader(Matrix.plain(1, kernel.right, batch), tile, tile.columns, aligned)
 
     def tiles_of(step: str) -> tuple[str, str]:
         stage = f"memory + {step} % {tiling.stages} * {(tile.rows + tile.columns) * tile.chunks}"
@@ -71,9 +70,8 @@ def schedule_product(kernel: Product, tiling: Tiling, aligned: bool) -> Schedule
         ahead=tiling.ahead,
         batch=find_batch,
         declarations="\n".join([tile.declare("totals"), left.declare(), right.declare()]),
-        right_is_constant=kernel.right_is_constant,
-        fetch_left=left.fetch(next_left, "first_row", f"next * {tile.step}"),
-        fetch_right=right.fetch(next_right, "first_column", f"next * {tile.step}"),
+        fetch_left=left.fetch("first_row", f"next * {tile.step}"),
+        fetch_right=right.fetch("first_column", f"next * {tile.step}"),
         place_left=left.place(next_left),
         place_right=right.place(next_right),
         multiply=tile.multiply("totals", *tiles_of("step")),

@@ -77,9 +77,7 @@ def _function(kernel: GpuKernel, name: str, symbols: int) -> Iterator[str]:
     for i, layout in enumerate(kernel.tensors):
         pointer = f"GLOBAL {text.storage_type(layout.dtype)}*"
         yield f"{pointer} tensor{i} = ({pointer})(memory{i} + offset{i});"
-    yield "float largest = 0;"
     yield kernel.body
-    yield f"if (largest >= TOO_LARGE_FOR_HALF) FAIL({Fault.RANGE});"
     yield "}"
 
 
@@ -92,4 +90,4 @@ def source(program: Program, gpu: Gpu, names: Mapping[GpuKernel, str]) -> str:
 def images(program: Program, gpu: Gpu, code: str) -> list[bytes]:
     if program.device is not Device.CUDA:
         return [code.encode()]
-    return nvrtc.compile_images(code, gpu, uses_tensor_cores="#if TENSOR_CORES" in code)
+    return nvrtc.compile_images(code, gpu)

@@ -8,7 +8,6 @@ from compiler.gpu import text
 from compiler.gpu.packs import PackedStore, pack_type, read_pack, widest
 from compiler.gpu.templates import Schedule, fill
 from compiler.gpu.text import size
-from compiler.gpu.tiles import WARP
 from compiler.ir.sizes import Size, ceildiv, estimate, product
 from compiler.kernels.reduction import Reduction
 from compiler.kernels.rows import RowNormalize, RowSoftmax
@@ -18,6 +17,7 @@ from compiler.targets import Gpu
 _TERMS_PER_THREAD = 4  # below this, sharing a row costs more than it saves
 _LONG_ROW = 256  # a row this long is shared even where its neighbours lie closer in memory
 _BLOCK = 256
+_WARP = 32  # threads that run in step
 _MOST_HELD = 4  # packs, in each thread's registers
 
 
@@ -93,7 +93,7 @@ def _statistics(kernel: RowSoftmax | RowNormalize, rows: _Rows, x: str) -> str:
 def _held_rows(kernel: RowSoftmax | RowNormalize, gpu: Gpu, length: int, store: PackedStore) -> Schedule:
     data = kernel.data
     packs = length // store.width
-    threads = max(min(packs, WARP), -(-packs // _MOST_HELD))
+    threads = max(min(packs, _WARP), -(-packs // _MOST_HELD))
     rows = _Rows(gpu, data.dtype, data.shape[:-1], length, 1 << (threads - 1).bit_length())
     rows.fold_template = "held_fold"
     rows.values |= {"turns": -(-packs // rows.width), "pack_length": store.width}

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from compiler.gpu import text
@@ -43,7 +42,7 @@ def _cumulative(kernel: Cumulative, gpu: Gpu, aligned: bool) -> Schedule:
     data, output = kernel.tensors
     outer, length, inner = data.shape
     position, (row, column) = text.unravel("element", (outer, inner), "p")
-    stored = text.narrowed("before" if kernel.exclusive else "total", data.dtype, output.dtype)
+    stored = text.narrowed("before" if kernel.exclusive else "total", output.dtype)
     body = fill(
         "cumulative",
         count=size(outer * inner),
@@ -110,5 +109,4 @@ def schedule(kernel: object, gpu: Gpu, aligned: bool) -> Schedule:
     """With `aligned`, each of the kernel's tensors starts at a multiple of 16 bytes."""
     if type(kernel) not in _SCHEDULES:
         raise NotForGpuError(type(kernel).__name__.removeprefix("Row"))
-    plain = _SCHEDULES[type(kernel)](kernel, gpu, aligned)
-    return replace(plain, body=f"AWAIT_EARLIER_KERNELS();\n{plain.body}")
+    return _SCHEDULES[type(kernel)](kernel, gpu, aligned)

@@ -149,11 +149,9 @@ def widened(stored: str, dtype: str) -> str:
     return {"float16": f"from_half({stored})", "bool": f"({stored} != 0)"}.get(dtype, stored)
 
 
-def narrowed(value: str, dtype: str, stored_type: str) -> str:
-    """A value that the model holds in `dtype`, as it is stored."""
-    if stored_type != "float16":
-        return value
-    return f"to_half({value})" if dtype == "float16" else f"TO_HALF_OR_FAIL({value})"
+def narrowed(value: str, dtype: str) -> str:
+    """A value as it is stored."""
+    return f"to_half({value})" if dtype == "float16" else value
 
 
 def load(number: int, layout: Layout, position: Sequence[str]) -> str:

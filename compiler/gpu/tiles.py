@@ -1,8 +1,7 @@
 """How a group of threads shares the product of two tiles that lie in shared memory.
 
-Each tile is [rows, step], with the depth along its rows, in chunks of 16 bytes. The work is dealt to units, which are
-threads or, on tensor cores, warps. Where a small tile would leave each unit too little, the units form slices, which
-take turns along the depth and add their totals at the end.
+Each tile is [rows, step], with the depth along its rows, in chunks of 16 bytes. Where a small tile would leave each
+thread too little, the threads form slices, which take turns along the depth and add their totals at the end.
 """
 
 from __future__ import annotations
@@ -18,26 +17,17 @@ from compiler.gpu.packs import WIDEST_BYTES, PackedStore, pack_type
 from compiler.gpu.templates import fill
 from compiler.ir.sizes import Size
 
-WARP = 32
 _ROW_PADDING = 8  # of spilled totals, so that their rows start in different banks
 
 
 @dataclass(frozen=True)
 class Tile:
-    dtype: str  # of the operands in shared memory; float16 means tensor cores
+    dtype: str  # of the operands in shared memory
     rows: int
     columns: int
     step: int
     slices: int
     threads: int
-
-    @property
-    def on_tensor_cores(self) -> bool:
-        return self.dtype == "float16"
-
-    @property
-    def total(self) -> str:
-        return "float32" if self.on_tensor_cores else self.dtype
 
     @property
     def chunk_length(self) -> int:
@@ -53,27 +43,18 @@ class Tile:
         return pack_type(self.dtype, self.chunk_length)
 
     @property
-    def block(self) -> tuple[int, int, int]:
-        """The rows, columns and depth of the least product that a unit takes."""
-        return (16, 16, 16) if self.on_tensor_cores else (1, 1, self.chunk_length)
-
-    @property
-    def unit_threads(self) -> int:
-        return WARP if self.on_tensor_cores else 1
-
-    @property
     def turns(self) -> int:
-        return self.step // (self.block[2] * self.slices)
+        return self.step // (self.chunk_length * self.slices)
 
     @cached_property
     def units(self) -> tuple[int, int]:
-        """How many a slice has down the tile and across it. Each gets as square a share as it can."""
+        """How many threads a slice has down the tile and across it. Each gets as square a share as it can."""
         down, across = 1, 1
-        while 2 * down * across * self.slices * self.unit_threads <= self.threads:
+        while 2 * down * across * self.slices <= self.threads:
             rows, columns = self.rows // down, self.columns // across
-            if columns >= rows and columns > self.block[1]:
+            if columns >= rows and columns > 1:
                 across *= 2
-            elif rows > self.block[0]:
+            elif rows > 1:
                 down *= 2
             else:
                 break
@@ -81,21 +62,16 @@ class Tile:
 
     @property
     def share(self) -> tuple[int, int]:
-        """The rows and columns of a unit's totals."""
+        """The rows and columns of a thread's totals."""
         return self.rows // self.units[0], self.columns // self.units[1]
 
     @property
     def totals_per_thread(self) -> int:
-        return self.share[0] * self.share[1] // self.unit_threads
+        return self.share[0] * self.share[1]
 
     @property
     def busy_threads(self) -> int:
-        return self.units[0] * self.units[1] * self.slices * self.unit_threads
-
-    @property
-    def own_blocks(self) -> tuple[int, int]:
-        rows, columns = self.share
-        return (rows // 16, columns // 8) if self.on_tensor_cores else (rows, columns)
+        return self.units[0] * self.units[1] * self.slices
 
     @property
     def row_length(self) -> int:
@@ -103,36 +79,34 @@ class Tile:
         return self.columns + _ROW_PADDING
 
     def spill_bytes(self, passes: int = 1) -> int:
-        return self.slices * self.rows // passes * self.row_length * np.dtype(self.total).itemsize
+        return self.slices * self.rows // passes * self.row_length * np.dtype(self.dtype).itemsize
 
     def fewest_passes(self, room: int) -> int | None:
         """In how many parts the totals must be spilled to fit in so many bytes. None if they cannot."""
-        choices = (1 << power for power in range(self.own_blocks[0].bit_length()))
+        choices = (1 << power for power in range(self.share[0].bit_length()))
         return next((passes for passes in choices if self.spill_bytes(passes) <= room), None)
 
     def _places(self) -> dict[str, object]:
         down, across = self.units
-        own_rows, own_columns = self.own_blocks
-        unit = f"THREAD / {self.unit_threads}"
+        own_rows, own_columns = self.share
         return {
             "busy": "1" if self.busy_threads == self.threads else f"THREAD < {self.busy_threads}",
-            "slice": f"({unit} / {down * across})" if self.slices > 1 else "0",
-            "row": f"({unit} / {across} % {down})",
-            "column": f"({unit} % {across})",
+            "slice": f"(THREAD / {down * across})" if self.slices > 1 else "0",
+            "row": f"(THREAD / {across} % {down})",
+            "column": f"(THREAD % {across})",
             "own_rows": own_rows,
             "own_columns": own_columns,
             "row_gap": self.rows // own_rows,
             "column_gap": self.columns // own_columns,
-            "parts": 4 if self.on_tensor_cores else 1,
         }
 
     def declare(self, totals: str) -> str:
-        shape = "[{own_rows}][{own_columns}][{parts}]".format_map(self._places())
-        return f"{text.compute_type(self.total)} {totals}{shape} = {{0}};"
+        shape = "[{own_rows}][{own_columns}]".format_map(self._places())
+        return f"{text.compute_type(self.dtype)} {totals}{shape} = {{0}};"
 
     def multiply(self, totals: str, left: str, right: str) -> str:
         return fill(
-            "multiply_halves" if self.on_tensor_cores else "multiply",
+            "multiply",
             totals=totals,
             left=left,
             right=right,
@@ -145,12 +119,9 @@ class Tile:
         )
 
     def each_total(self, statement: str, passes: int = 1) -> str:
-        """The statement sees the indices [i][j][e], `tile_row` and `tile_column`. Several passes need `pass`."""
+        """The statement sees the indices [i][j], `tile_row` and `tile_column`. Several passes need `pass`."""
         places = self._places()
-        if self.on_tensor_cores:
-            places["row"] = f"{places['row']} * 16 + THREAD % {WARP} / 4 + e / 2 * 8"
-            places["column"] = f"{places['column']} * 8 + THREAD % 4 * 2 + e % 2"
-        count = self.own_blocks[0] // passes
+        count = self.share[0] // passes
         first = f"pass * {count}" if passes > 1 else "0"
         return fill("each_total", first=first, last=f"{first} + {count}", statement=statement, **places)
 
@@ -159,7 +130,7 @@ class Tile:
         places = self._places()
         rows = self.rows // passes
         at = f"({places['slice']} * {rows} + tile_row % {rows}) * {self.row_length} + tile_column"
-        return self.each_total(f"if ({places['busy']}) {to}[{at}] = {totals}[i][j][e];", passes)
+        return self.each_total(f"if ({places['busy']}) {to}[{at}] = {totals}[i][j];", passes)
 
     def finish(self, store: PackedStore, batch: Sequence[str], passes: int) -> str:
         """Stores `totals` as the tile at `first_row` and `first_column`, by way of `memory`."""
@@ -169,7 +140,7 @@ class Tile:
         position = [*batch, *row, "column"]
         rows = self.rows // passes
         across = self.columns // store.width
-        spilled = f"((SHARED_POINTER {text.compute_type(self.total)}*)memory)"
+        spilled = f"((SHARED_POINTER {text.compute_type(self.dtype)}*)memory)"
         slot = (
             f"const int slot = turn * THREADS + THREAD, tile_row = slot / {across} % {rows};\n"
             f"const int tile_column = slot % {across} * {store.width};\n"
@@ -180,7 +151,7 @@ class Tile:
             passes=passes,
             spill=self.spill("totals", spilled, passes),
             pack=store.pack,
-            total_pack=pack_type(self.total, store.width),
+            total_pack=pack_type(self.dtype, store.width),
             turns=-(-rows * across // self.threads),
             slot=slot,
             owned=f"slot < {rows * across}",

@@ -1,4 +1,7 @@
-"""Chooses a product's tiles, by a model of the cycles that one of the GPU's processors spends."""
+"""Chooses a product's tiles, by a model of the cycles that one of the GPU's processors spends.
+
+Its constants are estimates. They have not been fitted to timings.
+"""
 
 from __future__ import annotations
 
@@ -28,7 +31,7 @@ _SHAPES = (
     (128, 64),
     (128, 128),
 )
-_MOST_STAGES = 4
+_STAGES = 2
 _MOST_ROWS = 1 << 18  # up to which free sizes are weighed
 _LEAST_GAIN = 1.15  # for a second kernel to be worth compiling
 
@@ -69,13 +72,12 @@ def _candidates(dtype: str, depth: Size, gpu: Gpu) -> Iterator[Tiling]:
         tile = Tile(dtype, rows, columns, row_bytes // itemsize, slices, gpu.threads)
         if not tile.turns or tile.busy_threads != gpu.threads:
             continue
-        stages = min(gpu.shared_bytes // _stage_bytes(tile), _MOST_STAGES if gpu.copies_directly else 2)
         passes = tile.fewest_passes(gpu.shared_bytes)
-        registers = tile.totals_per_thread * max(1, np.dtype(tile.total).itemsize // 4)
-        if stages < 2 or not passes or registers > gpu.most_totals:
+        registers = tile.totals_per_thread * max(1, itemsize // 4)
+        if _STAGES * _stage_bytes(tile) > gpu.shared_bytes or not passes or registers > gpu.most_totals:
             continue
-        steps = max(1, -(-depth // tile.step)) if isinstance(depth, int) else stages + 1
-        yield Tiling(tile, steps, steps, passes) if steps <= stages else Tiling(tile, stages, stages - 1, passes)
+        steps = max(1, -(-depth // tile.step)) if isinstance(depth, int) else _STAGES + 1
+        yield Tiling(tile, steps, steps, passes) if steps <= _STAGES else Tiling(tile, _STAGES, 1, passes)
 
 
 def cycles(problem: Problem, tiling: Tiling, gpu: Gpu) -> float:
@@ -85,8 +87,7 @@ def cycles(problem: Problem, tiling: Tiling, gpu: Gpu) -> float:
     steps = -(-estimate(problem.depth) // tile.step)
     products = tile.rows * tile.columns * tile.step
     shared = products * (1 / tile.share[0] + 1 / tile.share[1]) * np.dtype(tile.dtype).itemsize
-    products_a_cycle, bytes_a_cycle = (2048, 128) if tile.on_tensor_cores else (100, 300)
-    step = max(products / products_a_cycle, shared / bytes_a_cycle, _stage_bytes(tile) / 40) + 40
+    step = max(products / 100, shared / 300, _stage_bytes(tile) / 40) + 40
     finish = tile.rows * tile.columns * (tile.slices + 2) / 16
     waves = -(-groups // (2 if tile.totals_per_thread > 16 else 3))
     return groups * (steps * step + finish) + waves * (1500 + steps * 400 / tiling.ahead)

@@ -60,7 +60,6 @@ class MatMul:
 class Attention:
     """softmax(term(queries @ keys)) @ values, for a GPU. In the node's `term`, the result is the first product's."""
 
-    dtype: str  # in which the products' operands are multiplied
     zero_for_nan: bool  # a row that has no softmax, such as one that is wholly masked, gets weights of 0
 
 

@@ -38,7 +38,6 @@ class Fault(IntEnum):
     INDEX = 1
     DIVISION = 2
     VALUE = 3
-    RANGE = 4
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from onnx import numpy_helper
 from compiler.errors import InputError, first_line
 from compiler.onnx_tools.session import open_session
 from compiler.system.blame import raise_if_ours
+from compiler.targets.instructions import DotProduct
 
 OPSET = 13  # the first with bfloat16
 
@@ -56,8 +57,8 @@ def simplify(model: onnx.ModelProto, folder: Path) -> onnx.ModelProto:
     return result
 
 
-def find_products(model: onnx.ModelProto, takes: Callable[[int, bool], bool]) -> Iterator[Product]:
-    """Those in float32 that `takes` accepts, given their channels and whether they are convolutions without groups."""
+def find_products(model: onnx.ModelProto, instruction: DotProduct) -> Iterator[Product]:
+    """Those in float32 whose channels suit the instruction. That leaves out depthwise convolutions."""
     constants = {tensor.name: tensor for tensor in model.graph.initializer}
     for node in model.graph.node:
         if node.op_type not in ("Conv", "MatMul", "Gemm") or node.domain or node.input[0] in constants:
@@ -68,7 +69,7 @@ def find_products(model: onnx.ModelProto, takes: Callable[[int, bool], bool]) ->
         if node.op_type == "Conv" or len(weights.dims) == 2:
             by_output = node.op_type == "Conv" or any(a.name == "transB" and a.i for a in node.attribute)
             plain_conv = node.op_type == "Conv" and not any(a.name == "group" and a.i > 1 for a in node.attribute)
-            if takes((product := Product(node, weights, not by_output)).channels, plain_conv):
+            if instruction.takes((product := Product(node, weights, not by_output)).channels, plain_conv):
                 yield product
 
 

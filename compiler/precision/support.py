@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from compiler.errors import InputError
 from compiler.targets import Cpu, Target
-from compiler.targets.gpus import FIRST_WITH_TENSOR_CORES
 from compiler.targets.instructions import DotProduct
 from compiler.targets.table import DEVICES
 
@@ -14,23 +13,9 @@ def instructions_for(cpu: Cpu, precision: str) -> list[DotProduct]:
     return cpu.dot_products_of("float32" if precision == "bfloat16" else "int32")
 
 
-def _check_tensor_cores(target: Target) -> None:
-    if not (target.gpu and target.gpu.has_tensor_cores):
-        names = [row.name for row in DEVICES if row.gpu and row.gpu.has_tensor_cores]
-        raise InputError(
-            f"--precision float16 needs an NVIDIA GPU of sm_{FIRST_WITH_TENSOR_CORES} or later, and "
-            f"{target.name} does not name one. These do: {', '.join(names)}, and an NVIDIA platform with the option "
-            "gpu-code."
-        )
-
-
 def check_precision(target: Target, precision: str) -> None:
-    if precision == "float16":
-        _check_tensor_cores(target)
-        return
     if target.gpu:
-        instead = " Its GPU takes --precision float16." if target.gpu.has_tensor_cores else ""
-        raise InputError(f"--precision {precision} is for CPUs, and {target.name} has a GPU.{instead}")
+        raise InputError(f"--precision {precision} is for CPUs; on {target.name}, the GPU code computes in float32.")
     if not instructions_for(target.cpu, precision):
         family = target.cpu.architecture.name
         able = sorted(

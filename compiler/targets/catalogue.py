@@ -9,8 +9,8 @@ from compiler.targets import Cpu, Device, Target, all_targets, runs_here
 from compiler.targets.table import REFUSALS
 
 GPU_TESTING = {
-    Device.CUDA: "run on an H200 only",
-    Device.OPENCL: "run on PoCL and an H200 only",
+    Device.CUDA: "compiled but not run",
+    Device.OPENCL: "run on PoCL only",
 }
 
 

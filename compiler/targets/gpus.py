@@ -5,8 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
-FIRST_WITH_TENSOR_CORES = 75
-
 
 class Device(IntEnum):
     """DLPack's numbers."""
@@ -30,16 +28,6 @@ class Gpu:
     cuda_version: int | None = None  # the major version of the device's driver, where it is known
     shared_bytes: int = 48 << 10  # that a group may have, on every GPU that may run the code
     most_totals: int = 64  # of a product, in each thread's registers
-
-    @property
-    def has_tensor_cores(self) -> bool:
-        """Volta's take other instructions, and are not used."""
-        return (self.code or 0) >= FIRST_WITH_TENSOR_CORES
-
-    @property
-    def copies_directly(self) -> bool:
-        """Whether it copies to shared memory in the background."""
-        return (self.code or 0) >= 80
 
     def __str__(self) -> str:
         return f"{self.name} ({self.device.title}{f', sm_{self.code}' if self.code else ''})"

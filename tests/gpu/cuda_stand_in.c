@@ -1,6 +1,5 @@
 /* A libcuda.so.1 that prints each call, keeps "device" memory on the heap, and runs no kernel.
- * STAND_IN_FAILS names a function that fails; STAND_IN_OLD makes it refuse machine code, as an old driver does;
- * with STAND_IN_HOPPER, the kernels are of the kind that may start early. */
+ * STAND_IN_FAILS names a function that fails; STAND_IN_OLD makes it refuse machine code, as an old driver does. */
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -36,13 +35,11 @@ int cuMemAlloc_v2(uint64_t* memory, size_t bytes) { return IN_CONTEXT(bytes) ? 2
 
 int cuMemAllocHost_v2(void** memory, size_t bytes) { return IN_CONTEXT(bytes) ? 2 : (*memory = malloc(bytes), 0); }
 int cuMemFreeHost(void* memory) { return free(memory), IN_CONTEXT(0); }
-int cuFuncGetAttribute(int* value, int attribute, void* function) { return *value = getenv("STAND_IN_HOPPER") ? 90 : 87, 0; }
 
 #ifndef BEFORE_GRAPHS
 int cuGraphCreate(void** graph, unsigned flags) { return GIVING(graph, IN_CONTEXT(0)); }
 int cuGraphDestroy(void* graph) { return IN_CONTEXT(0); }
 int cuGraphAddKernelNode(void** node, void* graph, void** after, size_t count, void* kernel) { return GIVING(node, IN_CONTEXT(count)); }
-int cuGraphAddDependencies_v2(void* graph, void** from, void** to, const char* edge, size_t count) { return IN_CONTEXT(edge[2]); }
 int cuGraphInstantiate(void** made, void* graph, void** node, char* log, size_t bytes) { return GIVING(made, IN_CONTEXT(0)); }
 int cuGraphLaunch(void* made, void* stream) { return IN_CONTEXT(0); }
 int cuGraphExecDestroy(void* made) { return IN_CONTEXT(0); }

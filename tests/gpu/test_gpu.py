@@ -22,7 +22,6 @@ from graphs import (
     assert_matches,
     classifier,
     compile_here,
-    gpu_like,
     load,
     needs_opencl,
     shaped_like,
@@ -159,11 +158,6 @@ def test_a_repeated_shape_is_one_graph_and_only_inputs_and_outputs_travel(driver
     assert count["cuMemAllocHost_v2"] == count["cuMemFreeHost"] and count["cuGraphExecDestroy"] == 2
 
 
-def test_only_a_kernel_that_waits_for_itself_is_started_early(driver_calls):
-    links = [call for call in by_run(driver_calls(STAND_IN_HOPPER="1"))[1] if call.startswith("cuGraphAdd")]
-    assert links == ["cuGraphAddKernelNode 0", "cuGraphAddKernelNode 0", "cuGraphAddDependencies_v2 1"]
-
-
 def test_a_driver_without_graphs_launches_each_kernel(driver_calls):
     assert "cuLaunchKernel 100" in by_run(driver_calls("cuda9"))[2]
 
@@ -190,23 +184,3 @@ def test_a_failing_driver_gives_an_error(driver_calls, function, message):
     calls = driver_calls(STAND_IN_FAILS=function)
     assert message in next(call for call in calls if call.startswith("error"))
     assert_everything_was_released(calls)
-
-
-def test_float16_is_verified_and_refuses_an_input_that_overflows(tmp_path):
-    folder, result = compile_here(transformer(), tmp_path, gpu_like("ml_g5"), precision="float16")
-    assert 1e-5 < result.metadata["Verification"]["Float32Error"] < 5e-3 and self_test(folder)
-    folder, _ = compile_here(classifier(), tmp_path, gpu_like("ml_g5"), precision="float16")
-    with Model(folder) as model:
-        with pytest.raises(ModelError, match="without --precision float16 for this input: a value is beyond 65,504"):
-            model.run(np.full((1, 3, 12, 12), 7e4, "f4"))
-        assert np.isfinite(model.run(np.ones((1, 3, 12, 12), "f4"))[0]).all()
-
-
-def test_float16_is_refused_where_it_would_gain_nothing(tmp_path):
-    for target in ("ml_c5", "ml_p3", "LINUX_X86_64_NVIDIA"):
-        with pytest.raises(InputError, match=r"needs an NVIDIA GPU of sm_75 or later.*ml_g4dn"):
-            compile_here(classifier(), tmp_path, target, precision="float16")
-    net = Net()
-    model = net.model(*net.TopK(net.MatMul(net.input(2, 8), net.normal(8, 8)), [3], outputs=2))
-    with pytest.raises(InputError, match="float16 needs the GPU, but our GPU code does not cover TopK"):
-        compile_here(model, tmp_path, "ml_g5", precision="float16")

@@ -1,4 +1,4 @@
-"""The GPU's products, attention and float16, against ONNX Runtime. Tensor cores are stood in for by plain code."""
+"""The GPU's products and attention, against ONNX Runtime."""
 
 import numpy as np
 import pytest
@@ -11,24 +11,22 @@ from compiler.passes import optimise
 from compiler.targets import find_target
 from graphs import Net, assert_matches, gpu_like, imported, operators
 
-PRECISIONS = ["float32", "float16"]
 FREE = Symbol(0, "rows").size
 
 
 def eighths(net, *shape):
-    """Their products and sums are exact in any order, and float16 holds them."""
+    """Their products and sums are exact in any order."""
     return (net.random.integers(-8, 9, shape) / 8).astype("f4")
 
 
-def specialised(net, outputs, precision=None):
+def specialised(net, outputs):
     graph = imported(net.model(*outputs))
     optimise(graph)
-    return specialised_for_gpu(graph, find_target("ml_p5").gpu, precision)
+    return specialised_for_gpu(graph, find_target("ml_p5").gpu)
 
 
-@pytest.mark.parametrize("precision", PRECISIONS)
-@pytest.mark.parametrize("row", ["ml_p5", "ml_g4dn"])
-def test_any_tiling_gives_exact_results(precision, row, seed, monkeypatch):
+@pytest.mark.parametrize("row", ["ml_p5", "rk3399"])
+def test_any_tiling_gives_exact_results(row, seed, monkeypatch):
     net = Net(seed=[seed, len(row)])
 
     def at_random(problem, gpu):
@@ -44,18 +42,17 @@ def test_any_tiling_gives_exact_results(precision, row, seed, monkeypatch):
         )
     x = net.Relu(net.Conv(net.input(value=eighths(net, 2, 3, 19, 17)), eighths(net, 40, 3, 3, 3), strides=[2, 1]))
     outputs.append(net.Conv(x, eighths(net, 72, 40, 3, 3), eighths(net, 72), pads=[1] * 4))
-    assert_matches(net, outputs, target=gpu_like(row), rtol=0, precision=precision)
+    assert_matches(net, outputs, target=gpu_like(row), rtol=0)
 
 
-@pytest.mark.parametrize("precision", PRECISIONS)
-def test_free_rows_get_a_small_tiling_and_a_large_one(precision):
+def test_free_rows_get_a_small_tiling_and_a_large_one():
     target = gpu_like("ml_p5")
-    (small, _), (large, _) = tiling.choose_tilings(tiling.Problem(precision, 1, FREE, 264, 200), target.gpu)
+    (small, _), (large, _) = tiling.choose_tilings(tiling.Problem("float32", 1, FREE, 384, 384), target.gpu)
     assert small.tile.rows * small.tile.columns < large.tile.rows * large.tile.columns
     net = Net()
-    y = net.MatMul(net.input("rows", 200, name="x"), eighths(net, 200, 264))
-    feeds = [{"x": eighths(net, rows, 200)} for rows in (1, 0, 70, 4000, 3)]
-    assert_matches(net, [y], *feeds, target=target, rtol=0, precision=precision)
+    y = net.MatMul(net.input("rows", 384, name="x"), eighths(net, 384, 384))
+    feeds = [{"x": eighths(net, rows, 384)} for rows in (1, 0, 70, 4000, 3)]
+    assert_matches(net, [y], *feeds, target=target, rtol=0)
 
 
 def attention(net, heads, depth, columns, guarded=False, shared_keys=False):
@@ -84,25 +81,24 @@ def attention_inputs(net, batch, queries, keys, masked):
 
 
 @pytest.mark.parametrize(
-    ("row", "precision", "depth", "columns", "guarded"),
+    ("row", "depth", "columns", "guarded"),
     [
-        ("ml_p5", "float32", 32, 32, False),
-        ("ml_p5", "float32", 5, 128, True),
-        ("ml_p5", "float16", 64, 64, True),
-        ("ml_p5", "float16", 80, 6, False),
-        ("rk3399", "float32", 12, 20, True),
+        ("ml_p5", 32, 32, False),
+        ("ml_p5", 5, 128, True),
+        ("ml_p5", 64, 64, True),
+        ("ml_p5", 80, 6, False),
+        ("rk3399", 12, 20, True),
     ],
 )
-def test_attention(row, precision, depth, columns, guarded, seed):
+def test_attention(row, depth, columns, guarded, seed):
     net = Net(seed=seed)
     y = attention(net, 3, depth, columns, guarded, shared_keys=depth == 5)
-    assert operators(specialised(net, [y]), ops.Attention) == [ops.Attention("float32", guarded)]
+    assert operators(specialised(net, [y]), ops.Attention) == [ops.Attention(guarded)]
     shapes = [(1, 1, 1), (2, 37, 150), (1, 70, 16)]
     feeds = [attention_inputs(net, *shape, masked) for shape in shapes for masked in (-np.inf, np.finfo("f4").min)]
     feeds[2]["x"][1, 5, 0] = np.nan
     feeds[3]["mask"][1, 0, 2, 140] = np.inf
-    rtol = 1e-2 if precision == "float16" else 1e-4
-    assert_matches(net, [y], *feeds, target=gpu_like(row), rtol=rtol, precision=precision)
+    assert_matches(net, [y], *feeds, target=gpu_like(row))
 
 
 def test_scores_that_are_an_output_are_not_fused_away():
@@ -121,12 +117,3 @@ def test_products_of_the_same_data_are_merged():
     outputs = [plain, biased, by_rows, net.Relu(net.MatMul(x, net.normal(24, 8)))]
     assert len(operators(specialised(net, outputs), ops.MatMul)) == 3
     assert_matches(net, outputs, target=gpu_like("ml_p5"))
-
-
-def test_what_only_products_and_formulas_read_is_stored_in_float16():
-    net = Net()
-    x = net.Relu(net.MatMul(net.input(4, 16), eighths(net, 16, 16)))
-    y = net.Add(net.MatMul(x, eighths(net, 16, 16)), x)
-    graph = specialised(net, [y, net.MatMul(y, eighths(net, 16, 8))], "float16")
-    assert [node.output.dtype for node in graph.nodes] == ["float16", "float32", "float32"]
-    assert {node.inputs[1].dtype for node in graph.nodes} == {"float16"}

@@ -8,7 +8,6 @@ $batch
 $declarations
 float peak = -INFINITE, total = 0;
 
-AWAIT_EARLIER_KERNELS();
 $fetch_queries
 {
   const int next_key = 0;
@@ -52,7 +51,7 @@ for (int first_key = 0; first_key < $length; first_key += $keys) {
     const float weight = exp(scores[i] - base);
     sum += weight;
     /* A NaN stays in the sum alone, which decides the row at the end. */
-    ($weights)[SWIZZLED(own_query, tile_column / $chunk_length, $keys / $chunk_length)].at[tile_column % $chunk_length] = $narrow(fmax(weight, 0.0f));
+    ($weights)[SWIZZLED(own_query, tile_column / $chunk_length, $keys / $chunk_length)].at[tile_column % $chunk_length] = fmax(weight, 0.0f);
   }
   total = total * factor + sum;
   peak = highest;

@@ -8,7 +8,8 @@ for (int i = 0; i < $loads; i++) {
   const int k = $start + chunk * $chunk_length;
   $locate
   const bool valid = $valid;
-  $copy($held[i], $tile + $place, (GLOBAL const $pack*)($tensor + (valid ? $offset : 0)), valid);
+  for (int part = 0; part < $chunk_length; part++) $held[i].at[part] = 0;
+  if (valid) $held[i] = *(GLOBAL const $pack*)($tensor + ($offset));
 #else
 #pragma unroll
   for (int part = 0; part < $chunk_length; part++) {

@@ -12,7 +12,7 @@ if ($busy) {
 #pragma unroll
       for (int part = 0; part < $chunk_length; part++) {
 #pragma unroll
-        for (int i = 0; i < $own_rows; i++) $totals[i][j][0] += lefts[i].at[part] * rights.at[part];
+        for (int i = 0; i < $own_rows; i++) $totals[i][j] += lefts[i].at[part] * rights.at[part];
       }
     }
   }

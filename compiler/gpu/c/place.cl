@@ -1,5 +1,4 @@
-/* Puts the chunks that were read into shared memory, unless they went there directly. */
-#if !($direct && DIRECT_COPIES)
+/* Puts the chunks that were read into shared memory. */
 #pragma unroll
 for (int i = 0; i < $loads; i++) {
   $slot
@@ -9,4 +8,3 @@ for (int i = 0; i < $loads; i++) {
   for (int part = 0; part < $chunk_length; part++) converted.at[part] = $converted;
   ($tile)[$place] = $same ? *($tile_pack*)&$held[i] : converted;
 }
-#endif

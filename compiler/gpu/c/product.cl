@@ -1,5 +1,5 @@
 /* Matrix products and convolutions. A group computes one tile. Both operands pass through shared memory, $step of the
- * depth at a time, in a ring of $stages stages: later steps are read while this one is multiplied. A convolution's left
+ * depth at a time, in two stages: the next step is read while this one is multiplied. A convolution's left
  * operand is gathered from the image as it is read. */
 SHARED $pack memory[$memory_chunks];
 const int column_tiles = ($columns + $tile_columns - 1) / $tile_columns, row_tiles = ($rows + $tile_rows - 1) / $tile_rows;
@@ -8,39 +8,26 @@ const int steps = ($depth + $step - 1) / $step;
 $batch
 $declarations
 
-#if !$right_is_constant
-AWAIT_EARLIER_KERNELS();
-#endif
-#pragma unroll
-for (int next = 0; next < $ahead; next++) {
-  $fetch_right
-  $place_right
-}
-#if $right_is_constant
-AWAIT_EARLIER_KERNELS();
-#endif
 #pragma unroll
 for (int next = 0; next < $ahead; next++) {
   $fetch_left
+  $fetch_right
   $place_left
-  COMMIT_COPIES();
+  $place_right
 }
 
 #pragma unroll 1
 for (int step = 0; step < steps; step++) {
   const int next = step + $ahead;
-  AWAIT_COPIES($ahead - 1);
   BARRIER();
   if (next < steps) {
     $fetch_left
     $fetch_right
   }
-  COMMIT_COPIES();
   $multiply
   if (next < steps) {
     $place_left
     $place_right
   }
 }
-AWAIT_COPIES(0);
 $finish

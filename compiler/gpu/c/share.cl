@@ -1,15 +1,8 @@
 /* Combines the values that $width neighbouring threads hold in $name, and gives each of them the result. */
-#if WARP > 1
-#pragma unroll
-for (int gap = 1; gap < $width && gap < WARP; gap *= 2) {
-  const $type a = $name, b = __shfl_xor_sync(0xffffffff, $name, gap);
-  $name = $combine;
-}
-#endif
-#if $width > WARP
+#if $width > 1
 partial[THREAD] = $name;
 BARRIER();
-for (int gap = $width / 2; gap >= WARP; gap /= 2) {
+for (int gap = $width / 2; gap > 0; gap /= 2) {
   if (lane < gap) {
     const $type a = partial[THREAD], b = partial[THREAD + gap];
     partial[THREAD] = $combine;

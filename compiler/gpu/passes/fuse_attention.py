@@ -30,7 +30,7 @@ def _unscaled(value: Value, producers: Mapping[Value, Node]) -> tuple[Value, flo
     return value, 1.0
 
 
-def _fits(first: Node, last: Node, gpu: Gpu, dtype: str) -> bool:
+def _fits(first: Node, last: Node, gpu: Gpu) -> bool:
     """Whether the kernel takes these products. It would repeat the first for batches that only the last has."""
     *batch, rows, length = first.output.shape
     depth, columns = first.inputs[1].shape[-2], last.output.shape[-1]
@@ -39,10 +39,10 @@ def _fits(first: Node, last: Node, gpu: Gpu, dtype: str) -> bool:
     if last.output.shape != (*batch, rows, columns) or first.inputs[1].shape[-1] != length:
         return False
     in_float32 = all(value.dtype == "float32" for value in (*first.inputs, first.output, last.inputs[1]))
-    return in_float32 and choose_tiles(dtype, (sizes.product(batch), rows, length), depth, columns, gpu) is not None
+    return in_float32 and choose_tiles((sizes.product(batch), rows, length), depth, columns, gpu) is not None
 
 
-def fuse_attention(graph: Graph, gpu: Gpu, dtype: str) -> None:
+def fuse_attention(graph: Graph, gpu: Gpu) -> None:
     producers, users = graph.producers(), graph.users()
 
     def only_source(node: Node, kind: type) -> Node | None:
@@ -56,10 +56,10 @@ def fuse_attention(graph: Graph, gpu: Gpu, dtype: str) -> None:
         first = softmax and only_source(softmax, ops.MatMul)
         if not softmax or not first or softmax.formula not in (None, _ZERO_FOR_NAN):
             continue
-        if softmax.op != ops.Softmax(len(first.output.shape) - 1, log=False) or not _fits(first, last, gpu, dtype):
+        if softmax.op != ops.Softmax(len(first.output.shape) - 1, log=False) or not _fits(first, last, gpu):
             continue
         (queries, query_scale), (keys, key_scale) = (_unscaled(value, producers) for value in first.inputs)
-        last.op = ops.Attention(dtype, zero_for_nan=softmax.formula is not None)
+        last.op = ops.Attention(zero_for_nan=softmax.formula is not None)
         last.inputs = [queries, keys, last.inputs[1]]
         last.term = (first.formula or _RESULT).substitute(_RESULT, _RESULT * (query_scale * key_scale))
         last.layers = tuple(dict.fromkeys(first.layers + softmax.layers + last.layers))

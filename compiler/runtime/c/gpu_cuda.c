@@ -21,36 +21,28 @@
   F(cuMemFree_v2, uint64_t)                                                                                       \
   F(cuMemAllocHost_v2, void**, size_t)                                                                            \
   F(cuMemFreeHost, void*)                                                                                         \
-  F(cuFuncGetAttribute, int*, int, void*)                                                                         \
   F(cuMemcpyHtoDAsync_v2, uint64_t, const void*, size_t, void*)                                                   \
   F(cuMemcpyDtoHAsync_v2, void*, uint64_t, size_t, void*)                                                         \
   F(cuLaunchKernel, void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void*, void**, void**)
-/* Graphs came with CUDA 10, and the last of these with 12.3. */
+/* Graphs came with CUDA 10. */
 #define GRAPH_FUNCTIONS(F)                                                  \
   F(cuGraphCreate, void**, unsigned)                                        \
   F(cuGraphDestroy, void*)                                                  \
   F(cuGraphAddKernelNode, void**, void*, void**, size_t, const kernel_node*) \
   F(cuGraphInstantiate, void**, void*, void**, char*, size_t)               \
   F(cuGraphLaunch, void*, void*)                                            \
-  F(cuGraphExecDestroy, void*)                                              \
-  F(cuGraphAddDependencies_v2, void*, void**, void**, const graph_edge*, size_t)
+  F(cuGraphExecDestroy, void*)
 #define COUNT(name, ...) +1
 #define MEMBER(name, ...) int (*name)(__VA_ARGS__);
 #define SYMBOL(name, ...) #name,
 #define CALL(name, ...) check(cuda, cuda->api.name(__VA_ARGS__), "CUDA failed in " #name)
 #define NON_BLOCKING 1
-#define ATTRIBUTE_PTX_VERSION 5
-#define FIRST_THAT_AWAITS 90 /* see AWAIT_EARLIER_KERNELS in the kernels' prelude.h */
 
 typedef struct {
   void* function;
   unsigned groups[3], threads[3], shared_bytes;
   void **arguments, **extra;
 } kernel_node;
-
-typedef struct {
-  unsigned char from_port, to_port, type, reserved[5];
-} graph_edge;
 
 typedef struct {
   struct {
@@ -147,21 +139,10 @@ static int allocate_host(void* state, void** memory, size_t bytes) {
 
 static void release_host(void* state, void* memory) { ((cuda_state*)state)->api.cuMemFreeHost(memory); }
 
-/* Whether the kernel itself waits for the one before it, so that it may start while that one still runs. */
-static bool starts_early(cuda_state* cuda, void* function) {
-  int version = 0;
-  cuda->api.cuFuncGetAttribute(&version, ATTRIBUTE_PTX_VERSION, function);
-  return cuda->api.cuGraphAddDependencies_v2 && version >= FIRST_THAT_AWAITS;
-}
-
 /* The graph is built node by node. Capturing a stream would make some calls in the process's other threads fail. */
 static int add_node(cuda_state* cuda, const kernel_node* node) {
-  static const graph_edge programmatic = {.from_port = 1, .type = 1};
   void* previous = cuda->last_node;
-  bool early = previous && starts_early(cuda, node->function);
-  size_t awaited = previous && !early;
-  if (CALL(cuGraphAddKernelNode, &cuda->last_node, cuda->graph, awaited ? &previous : NULL, awaited, node)) return -1;
-  return early ? CALL(cuGraphAddDependencies_v2, cuda->graph, &previous, &cuda->last_node, &programmatic, 1) : 0;
+  return CALL(cuGraphAddKernelNode, &cuda->last_node, cuda->graph, previous ? &previous : NULL, previous != NULL, node);
 }
 
 static int launch(void* state, int kernel, size_t groups, size_t threads, void** arguments, const size_t* sizes, int count) {

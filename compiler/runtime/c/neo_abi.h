@@ -14,7 +14,7 @@
 /* A refusal's message that holds this is a whole sentence, with the right-hand size in its place. */
 #define NEO_SIZE_MARK '\1'
 
-enum neo_fault { NEO_FAULT_NONE, NEO_FAULT_INDEX, NEO_FAULT_DIVISION, NEO_FAULT_VALUE, NEO_FAULT_RANGE, NEO_FAULT_KINDS };
+enum neo_fault { NEO_FAULT_NONE, NEO_FAULT_INDEX, NEO_FAULT_DIVISION, NEO_FAULT_VALUE, NEO_FAULT_KINDS };
 enum neo_device { NEO_DEVICE_CPU = 1, NEO_DEVICE_CUDA = 2, NEO_DEVICE_OPENCL = 4 }; /* DLPack's numbers */
 
 /* Tensors lie in spaces on the model's device: the weights, then one for each input, then the arena's regions. */

@@ -15,7 +15,6 @@ static const char* const FAULTS[] = {
     [NEO_FAULT_INDEX] = "An index is out of range",
     [NEO_FAULT_DIVISION] = "An integer is divided by zero",
     [NEO_FAULT_VALUE] = "The source model refuses a value, such as NaN, infinity or an unknown category, or its nearest neighbours tie,",
-    [NEO_FAULT_RANGE] = "The model must be compiled without --precision float16 for this input: a value is beyond 65,504",
 };
 
 static long long from_environment(const char* name, long long most, long long otherwise) {
