@@ -57,8 +57,17 @@ def each_image(images):
     return list(tf.map_fn(detect, ssd_head(images), fn_output_signature=(tf.float32, tf.int32)))
 
 
+def two_stages(images):
+    """As in Faster R-CNN: the proposals, however many, are cropped and classified again."""
+    boxes, scores = (x[0] for x in ssd_head(images))
+    proposals = tf.gather(boxes, tf.image.non_max_suppression(boxes, tf.reduce_max(scores, 1), MOST, 0.5, 0.7))
+    crops = tf.image.crop_and_resize(images, proposals, tf.zeros(tf.shape(proposals)[:1], tf.int32), [8, 8])
+    features = tf.nn.max_pool2d(tf.nn.conv2d(crops, KERNEL, 2, "SAME"), 2, 2, "VALID")
+    return [proposals, tf.nn.softmax(tf.reduce_mean(features, [1, 2]))]
+
+
 @pytest.mark.parametrize(
-    "detector", [combined, each_image, *([first_image] if os.environ.get("NEO_TEST_LONG") else [])]
+    "detector", [two_stages, combined, each_image, *([first_image] if os.environ.get("NEO_TEST_LONG") else [])]
 )
 def test_a_tensorflow_detector(tmp_path, detector):
     module = tf.Module()
