@@ -9,7 +9,6 @@ import onnx
 
 from compiler.importer.converters import CONVERTERS
 from compiler.importer.onnx_to_relax import is_supported
-from compiler.loaders.onnx_random import RANDOM_KINDS
 from compiler.onnx_tools.own_operators import DOMAIN
 
 
@@ -21,8 +20,7 @@ def markdown() -> Iterator[str]:
     yield "| Domain | Supported | Refused |\n|---|---|---|"
     for domain in sorted(kinds):
         nodes = [onnx.helper.make_node(kind, [], [], domain=domain) for kind in sorted(kinds[domain], key=str.lower)]
-        newest = onnx.defs.onnx_opset_version()
-        supported = [node.op_type for node in nodes if is_supported(node, newest) or node.op_type in RANDOM_KINDS]
+        supported = [node.op_type for node in nodes if is_supported(node, onnx.defs.onnx_opset_version())]
         refused = [node.op_type for node in nodes if node.op_type not in supported]
         yield f"| `{domain or 'ai.onnx'}` | {', '.join(supported)} | {', '.join(refused) or 'Any other'} |"
 

@@ -14,12 +14,11 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from compiler.errors import UnsupportedAttributeError
 from compiler.ir.sizes import SEED
-from compiler.onnx_tools.graphs import all_nodes, layer_name
+from compiler.onnx_tools.graphs import layer_name, live_nodes
 
 RANDOM_KINDS = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial")
-_OLDEST_OPSET = 11  # the first with Range
+OLDEST_OPSET = 11  # the first with Range
 _PRIME = 2**31 - 1  # the product of two remainders fits in int64
 _KEYS = (1_103_515_245, 1_664_525, 214_013_177)
 _BITS = 23  # of a draw, which float32 holds with half a step added
@@ -100,17 +99,12 @@ def _element_types(model: onnx.ModelProto) -> dict[str, int]:
 
 
 def use_seeded_noise(model: onnx.ModelProto) -> bool:
-    """Changes the model, and returns whether it draws any noise."""
+    """Changes the model, and returns whether it draws any noise. What lies in a loop or a branch is left as it is."""
     graph = model.graph
-    random = [node for node in all_nodes(graph) if node.op_type in RANDOM_KINDS]
-    if not random:
+    if not any(node.op_type in RANDOM_KINDS for node in live_nodes(graph)):
         return False
-    opset = next(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
-    if opset < _OLDEST_OPSET or sum(node.op_type in RANDOM_KINDS for node in graph.node) < len(random):
-        raise UnsupportedAttributeError(
-            f"{random[0].op_type} node {layer_name(random[0])!r}: random operators are supported from opset "
-            f"{_OLDEST_OPSET} on, and outside loops and branches."
-        )
+    if next(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")) < OLDEST_OPSET:
+        return False
     types = _element_types(model)
     streams = itertools.count()
     nodes = []

@@ -5,7 +5,7 @@ import pytest
 from onnx import TensorProto
 from onnx.parser import parse_graph
 
-from compiler.errors import UnsupportedAttributeError
+from compiler.errors import InputError, UnsupportedAttributeError
 from compiler.lowering import program
 from compiler.runtime import ModelError
 from graphs import Net, assert_matches, build_here, compile_here, load, reference
@@ -24,6 +24,14 @@ def test_branches_on_data_and_on_a_free_dimension():
     outputs = [net.MatMul(longer, net.normal(3, 5)), net.If(single, **branches("y = Neg(x)", "y = Identity(x)"))]
     feeds = [{"x": net.normal(n, 3), "flag": np.array(flag)} for n in (1, 40, 2) for flag in (True, False)]
     assert_matches(net, outputs, *feeds)
+
+
+def test_noise_in_a_branch_is_refused(tmp_path):
+    net = Net()
+    net.input(4, name="x")
+    chosen = net.If(net.input(dtype="bool"), **branches("y = RandomNormalLike(x)", "y = Neg(x)"))
+    with pytest.raises(InputError, match="RandomNormalLike node 'y' draws random numbers"):
+        build_here(net.model(chosen), tmp_path)
 
 
 def test_constant_conditions_leave_no_branch_or_loop(tmp_path):

@@ -193,10 +193,10 @@ def test_linear_algebra_and_spectra():
 def test_every_unsupported_operator_is_named_at_once():
     net = Net()
     y = net.Frobnicate(net.input(4), name="first", domain="acme")
-    y = net.Multinomial(net.Frobnicate(net.Relu(y), name="second", domain="acme"), name="third")
+    y = net.MaxRoiPool(net.Frobnicate(net.Relu(y), name="second", domain="acme"), name="third")
     with pytest.raises(UnsupportedOperatorError) as caught:
         load(net.model(y))
-    assert "acme.Frobnicate (nodes 'first', 'second'); Multinomial (node 'third')" in str(caught.value)
+    assert "acme.Frobnicate (nodes 'first', 'second'); MaxRoiPool (node 'third')" in str(caught.value)
 
 
 def test_training_mode_is_refused():

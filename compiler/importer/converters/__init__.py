@@ -14,6 +14,7 @@ from compiler.importer.converters import (
     microsoft_quantised,
     ml,
     ml_trees,
+    noise,
     normalisation,
     own,
     padding,
@@ -30,7 +31,7 @@ from compiler.importer.converters import (
 )
 from compiler.onnx_tools.own_operators import DOMAIN
 
-_GROUPS = [arithmetic, control, conv_transpose, indexing, linear_algebra, normalisation, padding, quantised]
+_GROUPS = [arithmetic, control, conv_transpose, indexing, linear_algebra, noise, normalisation, padding, quantised]
 _GROUPS += [recurrent, reductions, resize, sampling, selection, sequences, shapes, signal, windows]
 _STANDARD = {kind: converter for group in _GROUPS for kind, converter in group.CONVERTERS.items()}
 CONVERTERS = {

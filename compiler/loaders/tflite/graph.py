@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import ChainMap, defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -22,7 +22,7 @@ from compiler.loaders.tflite.sparsity import densified
 _OPERATOR_NAMES = {number: name for name, number in vars(schema.BuiltinOperator).items() if name.isupper()}
 _TYPE_NAMES = {number: name.lower() for name, number in vars(schema.TensorType).items() if name.isupper()}
 _MAX_STATE = 1 << 24  # elements
-_CONVERTERS = CONVERTERS | mediapipe.CONVERTERS | tensor_lists.CONVERTERS
+_CONVERTERS = ChainMap(CONVERTERS, mediapipe.CONVERTERS, tensor_lists.CONVERTERS)
 ACCEPTED = {*_CONVERTERS, "IF", "WHILE"}
 
 

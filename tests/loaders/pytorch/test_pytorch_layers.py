@@ -89,7 +89,7 @@ def test_attention_with_a_padding_mask(kind, form, tmp_path):
     agrees(model, module, torch.randn(3, 9, 8), padding(2, 7, 4, total=9))
     agrees(model, module, torch.randn(1, 1, 8), padding(1))
     calls = model._profile([np.ones((1, 2, 8), "f4"), np.zeros((1, 2), bool)], 1)
-    assert ("layers.layers.1/" if kind is Encoder else "layer/") in " ".join(call[0] for call in calls)
+    assert ("layers.1/" if kind is Encoder else "layer/") in " ".join(call[0] for call in calls)
     if form == "scripted":  # a trace has recorded that all padding comes last
         agrees(model, module, torch.randn(2, 4, 8), padding(4, 2).flip(1))
 

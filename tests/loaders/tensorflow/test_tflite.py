@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from compiler.errors import InputError, UnsupportedOperatorError
 from compiler.loaders.tensorflow.startup import tf
-from compiler.loaders.tflite import operators
+from compiler.loaders.tflite import graph, operators
 from damage import assert_loads_or_is_refused, damaged
 from graphs import Net, assert_same, compile_file
 
@@ -134,7 +134,7 @@ def test_the_fused_lstm(tmp_path, monkeypatch):
     source.save(tmp_path / "saved")
     content, x = tf.lite.TFLiteConverter.from_saved_model(str(tmp_path / "saved")).convert(), NET.normal(2, 40, 3)
     assert_same(["y"], compiled(content, tmp_path, framework="tflite").run(x), litert(content, x))
-    monkeypatch.delitem(operators.CONVERTERS, "UNIDIRECTIONAL_SEQUENCE_LSTM")
+    monkeypatch.setattr(graph, "ACCEPTED", graph.ACCEPTED - {"UNIDIRECTIONAL_SEQUENCE_LSTM"})
     with pytest.raises(UnsupportedOperatorError, match="UNIDIRECTIONAL_SEQUENCE_LSTM"):
         compiled(content, tmp_path, framework="tflite")
 
