@@ -189,5 +189,7 @@ def detect_framework(files: Sequence[Path]) -> Framework:
         kinds = " and ".join(f"{TITLES[kind]} ({path.name!r})" for kind, path in found.items())
         raise InputError(f"There are models from several frameworks: {kinds}. Name the framework to compile.")
     if not found:
-        raise InputError(f"No model file found among {list_names(files)}.")
+        only_weights = any(path.suffix == ".safetensors" for path in files)
+        hint = f" Safetensors are only weights: give the whole Hugging Face folder, with its {CONFIG}." * only_weights
+        raise InputError(f"No model file found among {list_names(files)}.{hint}")
     return next(iter(found))

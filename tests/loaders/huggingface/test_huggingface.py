@@ -173,6 +173,7 @@ def with_a_shard_elsewhere(folder):
         (without_the_head, "no weights for 'classifier.bias'"),
         (with_a_hostile_pickle, "cannot load the Hugging Face model"),
         (with_a_shard_elsewhere, "'../other', which is not beside it"),
+        (lambda folder: (folder / "config.json").unlink(), "give the whole Hugging Face folder"),
         (lambda folder: (folder / "config.json").write_text("{"), "'config.json' is not valid JSON"),
         (lambda folder: (folder / "model.safetensors").write_text("version https://git-lfs"), "Git LFS pointer"),
         (lambda folder: change_config(folder, architectures=["GPT2LMHeadModel"]), "generates text"),
