@@ -152,6 +152,25 @@ def test_dynamic_quantisation(dtype, tmp_path):
     assert model.metadata["Rows"]["Independent"] == (dtype == torch.float16)
 
 
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first = nn.LSTM(4, 6, batch_first=True, bidirectional=True)
+        self.second = nn.GRU(12, 5, num_layers=2)
+
+    def forward(self, x):
+        steps, (_, cells) = self.first(x)
+        return cells, *self.second(steps.transpose(0, 1))
+
+
+@pytest.mark.parametrize(("dtype", "form"), [(torch.qint8, "traced"), (torch.float16, "scripted")])
+def test_dynamically_quantised_recurrent_layers(dtype, form, tmp_path):
+    module = torch.ao.quantization.quantize_dynamic(Recurrent(), dtype=dtype)
+    model = compiled(module, (torch.randn(2, 3, 4),), [["n", "t", 4]], tmp_path, form)
+    for shape in (1, 1, 4), (3, 9, 4):
+        agrees(model, module, torch.randn(shape))
+
+
 def test_static_quantisation(tmp_path):
     quantising = torch.ao.quantization
     module = quantising.QuantWrapper(

@@ -13,7 +13,7 @@ from torch.onnx._internal.torchscript_exporter._type_utils import JitScalarType
 from compiler.errors import InputError, UnsupportedOperatorError
 from compiler.loaders.pytorch.decompositions import DECOMPOSITIONS
 from compiler.loaders.pytorch.layer_names import in_module_of
-from compiler.loaders.pytorch.replay import packed_weights, sequences
+from compiler.loaders.pytorch.replay import packed_weights, quantised_cells, sequences
 from compiler.loaders.pytorch.replay.numbers import IDENTITY, PLAIN, SYMBOLIC, Number, on_numbers, stored, with_tensors
 from compiler.loaders.pytorch.saved_graphs import all_nodes
 
@@ -21,7 +21,7 @@ _TYPES = [kind.dtype() for kind in JitScalarType if kind is not JitScalarType.UN
 _FORMATS = [torch.contiguous_format, torch.preserve_format, torch.channels_last, torch.channels_last_3d]
 _ENUMS = {"ScalarType": _TYPES, "MemoryFormat": _FORMATS, "Layout": [torch.strided]}
 _MOST_TURNS = 512  # a loop is written out turn by turn
-_OWN = sequences.OPERATORS | packed_weights.OPERATORS
+_OWN = sequences.OPERATORS | packed_weights.OPERATORS | quantised_cells.OPERATORS
 
 # What a script may ask of a tensor, or of PyTorch's state.
 _QUESTIONS: dict[str, Callable[..., Any]] = {

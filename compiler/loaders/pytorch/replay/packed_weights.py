@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 
@@ -25,32 +26,51 @@ def _quantised(x: Any, most: int) -> tuple[Any, Any, Any]:
     return steps, scale, zero
 
 
-def _dynamic_linear(x: Any, packed: Any, reduce_range: bool = False) -> Any:
+def _integer_product(most: int, x: Any, numbers: Any, scales: Any, bias: Any, zeros: Any = None) -> Any:
+    steps, scale, zero = _quantised(x, most)
+    shape = [*x.shape[:-1], numbers.shape[1]]
+    totals = torch.onnx.ops.symbolic("MatMulInteger", [steps, numbers, zero, zeros], dtype=torch.int32, shape=shape)
+    return totals.float() * (scale * scales) + bias
+
+
+def _half_product(x: Any, weights: Any, bias: Any) -> Any:
+    return torch.nn.functional.linear(x, weights.float(), bias)
+
+
+class Linear(NamedTuple):
+    """The tensors stand apart from the function, since a loop's body must be given them as arguments."""
+
+    function: Callable[..., Any]
+    tensors: tuple[Any, ...]
+
+    def __call__(self, x: Any) -> Any:
+        return self.function(x, *self.tensors)
+
+
+def _bias(bias: Any, weights: Any) -> Any:
+    return torch.zeros(len(weights)) if bias is None else bias.detach()
+
+
+def integer_linear(packed: Any, reduce_range: bool = False) -> Linear:
     with for_real():
         weights, bias = torch.ops.quantized.linear_unpack(packed)
         per_channel = weights.qscheme() in (torch.per_channel_affine, torch.per_channel_symmetric)
         scales = weights.q_per_channel_scales().float() if per_channel else torch.tensor([weights.q_scale()])
         zeros = weights.q_per_channel_zero_points() if per_channel else torch.tensor(weights.q_zero_point())
-        zeros = zeros.to(torch.int8) if zeros.any() else None
-        numbers = weights.int_repr().T.contiguous()
-        bias = None if bias is None else bias.detach()
-    steps, scale, zero = _quantised(x, 127 if reduce_range else 255)
-    shape = [*x.shape[:-1], numbers.shape[1]]
-    totals = torch.onnx.ops.symbolic("MatMulInteger", [steps, numbers, zero, zeros], dtype=torch.int32, shape=shape)
-    y = totals.float() * (scale * scales)
-    return y if bias is None else y + bias
+        tensors = weights.int_repr().T.contiguous(), scales, _bias(bias, weights)
+        given_zeros = (zeros.to(torch.int8),) if zeros.any() else ()
+    return Linear(partial(_integer_product, 127 if reduce_range else 255), (*tensors, *given_zeros))
 
 
-def _half_linear(x: Any, packed: Any) -> Any:
+def half_linear(packed: Any) -> Linear:
     with for_real():
         weights, bias = torch.ops.quantized.linear_unpack_fp16(packed)
-        weights, bias = weights.half(), None if bias is None else bias.detach()
-    return torch.nn.functional.linear(x, weights.float(), bias)
+        return Linear(_half_product, (weights.half(), _bias(bias, weights)))
 
 
 OPERATORS: dict[str, Callable[..., Any]] = {
-    "quantized::linear_dynamic": _dynamic_linear,
-    "quantized::linear_relu_dynamic": lambda *operands: _dynamic_linear(*operands).relu(),
-    "quantized::linear_dynamic_fp16": _half_linear,
-    "quantized::linear_relu_dynamic_fp16": lambda *operands: _half_linear(*operands).relu(),
+    "quantized::linear_dynamic": lambda x, *layer: integer_linear(*layer)(x),
+    "quantized::linear_relu_dynamic": lambda x, *layer: integer_linear(*layer)(x).relu(),
+    "quantized::linear_dynamic_fp16": lambda x, packed: half_linear(packed)(x),
+    "quantized::linear_relu_dynamic_fp16": lambda x, packed: half_linear(packed)(x).relu(),
 }
