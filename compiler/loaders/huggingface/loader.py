@@ -21,7 +21,7 @@ from compiler.loaders.huggingface.tokenising import describe_text, open_tokenize
 from compiler.loaders.pytorch.modules import convert_module, open_reference
 from compiler.loaders.pytorch.signature import example
 from compiler.loaders.pytorch.vision_operators import define_vision_operators
-from compiler.loaders.source import SourceModel, Tokenizer
+from compiler.loaders.source import Reference, SourceModel, Tokenizer
 from compiler.request.frameworks import Framework
 from compiler.request.input_config import resolve_inputs
 from compiler.system.blame import raise_if_ours
@@ -36,6 +36,10 @@ def _fixed(inputs: Sequence[TensorSpec], chosen: Mapping[str, int]) -> list[Tens
 
 def _examples(inputs: Sequence[TensorSpec], chosen: Mapping[str, int]) -> list[Any]:
     return [example(spec) for spec in _fixed(inputs, chosen)]
+
+
+def _reference(built: Built) -> Reference:
+    return open_reference(built.network, built.library)
 
 
 def _run(built: Built, inputs: Sequence[TensorSpec], chosen: Mapping[str, int]) -> dict[str, Any]:
@@ -90,26 +94,26 @@ class HuggingFaceModelLoader(AbstractModelLoader):
         built.network.names = [spec.name for spec in inputs]
         usual = _renamed_sizes(found, inputs)
         results = _run(built, inputs, usual)
-        source = replace(self._converted(built, inputs, usual, list(results)), folder=folder, files=files)
-
         name, first = next(iter(results.items()))
         labels = getattr(built.config, "id2label", None)
+        details = {}
         if name == "logits" and labels and len(labels) in first.shape[1:]:
-            source.details[name] = {"labels": [str(labels[number]) for number in range(len(labels))]}
+            details[name] = {"labels": [str(labels[number]) for number in range(len(labels))]}
         limit = most_tokens(built.network) if inputs[0].name == "input_ids" else None
-        if limit:
-            source = replace(source, size_rules=[token_limit(limit, inputs[0].shape[1]), *source.size_rules])
+        rules = [token_limit(limit, inputs[0].shape[1])] if limit else []
+        notes, carried = [], None
         if tokenizer:
-            text = describe_text(
-                tokenizer, built.config, modules, inputs, (name, first.ndim), limit, source.open_reference()
-            )
-            portable = portable_tokenizer(tokenizer, bool(modules and modules.lowercase))
-            if portable:
-                return replace(source, tokenizer=Tokenizer(portable, text))
-            source.notes.append(
-                "The tokenizers package cannot stand in for this tokeniser, so the artifact takes only ids."
-            )
-        return source
+            text = describe_text(tokenizer, built.config, modules, inputs, (name, first.ndim), limit, _reference(built))
+            if portable := portable_tokenizer(tokenizer, bool(modules and modules.lowercase)):
+                carried = Tokenizer(portable, text)
+            else:
+                notes = ["The tokenizers package cannot stand in for this tokeniser, so the artifact takes only ids."]
+
+        def described(source: SourceModel) -> SourceModel:
+            source = replace(source, size_rules=[*rules, *source.size_rules], notes=[*source.notes, *notes])
+            return replace(source, folder=folder, files=files, details=details, tokenizer=carried)
+
+        return self._converted(built, inputs, usual, list(results)).amended(described)
 
     def _converted(
         self, built: Built, inputs: list[TensorSpec], usual: dict[str, int], outputs: list[str]
@@ -118,7 +122,7 @@ class HuggingFaceModelLoader(AbstractModelLoader):
 
         def convert(specs: list[TensorSpec], chosen: Mapping[str, int]) -> SourceModel:
             source = convert_module(built.network, specs, _examples(specs, chosen), outputs)
-            return replace(source, open_reference=lambda: open_reference(built.network, built.library))
+            return replace(source, open_reference=lambda: _reference(built))
 
         image = {
             name: usual[name] for name in _IMAGE_SIZES if name in usual and "pixel_values" not in self._config.inputs
@@ -137,7 +141,7 @@ class HuggingFaceModelLoader(AbstractModelLoader):
             free = convert(inputs, larger)
         except InputError:
             return at_usual_size()
-        return free if _takes_any_image(free, usual) else at_usual_size()
+        return replace(free, alternative=at_usual_size) if _takes_any_image(free, usual) else at_usual_size()
 
 
 def _takes_any_image(source: SourceModel, usual: Mapping[str, int]) -> bool:
