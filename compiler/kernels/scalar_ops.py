@@ -44,12 +44,15 @@ def _extreme(pick: Callable[[Expr, Expr], Expr], a: Expr, b: Expr) -> Expr:
 
 
 def _math(name: str, x: Expr) -> Expr:
+    if v.element_type(x) == "float32" and name == "exp":
+        return vector_math.exp_or_infinity(v.bind(x))
     if v.element_type(x) == "float32" and hasattr(vector_math, name):
         return getattr(vector_math, name)(x)
     if v.element_type(x) == "float32" and name in ("sin", "cos") and v.lanes_of(x) > 1:
         return trigonometry.sine(v.bind(x), 0.5 * (name == "cos"), partial(_libm, name))
     if name == "sigmoid":
-        return like(1, x) / (like(1, x) + _math("exp", like(0, x) - x))
+        exp = vector_math.exp if v.element_type(x) == "float32" else partial(_math, "exp")
+        return like(1, x) / (like(1, x) + exp(like(0, x) - x))
     return v.convert(_libm(name, v.convert(x, v.element_type(x) if _is_float(x) else "float64")), v.element_type(x))
 
 

@@ -73,6 +73,11 @@ def exp(x: Expr) -> Expr:
     return fraction * _power_of_two(half + bias) * _power_of_two(exponent - half + bias)
 
 
+def exp_or_infinity(x: Expr) -> Expr:
+    """The last product of `exp` may be fused with a sum that follows it, and would then not overflow."""
+    return tirx.Select(like(88.72283172607422, x) < x, like(math.inf, x), exp(x))
+
+
 def exp_of_negative(x: Expr) -> Expr:
     """For x <= 0. Results under 1e-37 become 0, since subnormal numbers would slow every later kernel."""
     fraction, biased = _split_exp(x)

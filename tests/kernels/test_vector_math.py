@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from graphs import Net, load
+from graphs import Net, assert_matches, load
 
 EXACT = {
     "Exp": np.exp,
@@ -35,3 +35,9 @@ def test_within_a_few_units_in_the_last_place(results, name):
         expected = EXACT[name](x.astype(np.float64)).astype(np.float32)
     flushed = 2e-37 if name == "Sigmoid" else 3e-45
     np.testing.assert_allclose(outputs[name], expected, rtol=5 * 2.0**-23, atol=flushed)
+
+
+def test_an_exponential_overflows_before_it_is_added_to():
+    net = Net()
+    x = net.input(value=np.float32([np.inf, 1000, 88.8, 88.7, 0]))
+    assert_matches(net, [net.Sub(net.Exp(x), net.input(value=np.float32([np.inf, 3e38, 3e38, 1e38, 1])))])

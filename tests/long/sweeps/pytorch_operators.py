@@ -2,9 +2,9 @@
 
     PYTHONPATH=tests/helpers:tests/long python -m sweeps.pytorch_operators [PATTERN ...] [--resume FILE]
 
-A case is one operator, type and kind of file. ONNX Runtime runs the converted graph. Where it cannot, or disagrees with
-PyTorch, the compiled artifact decides, since ONNX Runtime has faults of its own. NEO_SWEEP_COMPILED=1 compiles every
-case.
+A case is one operator, type and kind of file. An exported case is compiled. For a traced one, ONNX Runtime runs the
+converted graph. Where it cannot, or disagrees with PyTorch, the compiled artifact decides, since ONNX Runtime has
+faults of its own. NEO_SWEEP_COMPILED=1 compiles every case.
 """
 
 import gc
@@ -53,7 +53,7 @@ CASES = {
 }
 _ALWAYS_COMPILE = bool(os.environ.get("NEO_SWEEP_COMPILED"))
 _EXACT_KINDS = ("zeros", "ties")  # nudging these would excuse the very faults that they look for
-_UNSUPPORTED = re.compile(r"operators that are not supported: (?!aten\.[\w.]+, )")  # whatever their arguments
+_UNSUPPORTED = re.compile(r"operators that are not supported: (?!aten\.[\w.]+, )|draws random")  # for any arguments
 _SPARE = np.zeros(1, np.float32)
 _SECONDS, _BYTES = 600, 10 << 30  # a hard integer may be a count or a size
 
@@ -167,7 +167,7 @@ def _judge_together(samples, form):
         np.savez(examples, *_inputs(samples, "sample"))
         try:
             source = read_source(PyTorchModelLoader([path]), LoadSettings(sample_inputs=examples))
-            if not _ALWAYS_COMPILE and _runtime_agrees(samples, source):
+            if form == "traced" and not _ALWAYS_COMPILE and _runtime_agrees(samples, source):
                 return Outcome("right")
             faults = _compiled_faults(samples, source, path)
         except _BrokenFileError as error:

@@ -15,7 +15,7 @@ _UNDEFINED = {
     r"_segment_reduce.*": r".* in ([1-9]|all)",
     r"linalg.eig.*": "infinite|nan",
     # Products overflow, and which infinities then meet depends on their order.
-    r"linalg.matrix_power": "huge|infinite",
+    r"linalg.(matrix_power|multi_dot)": "huge|infinite",
     # Of several NaNs, the kernel gives the index of the last, and PyTorch's own decomposition that of the first.
     r"nn.functional.adaptive_max_pool.*": "nan",
     # These tables must be sorted.
@@ -38,6 +38,8 @@ def has_meaning(sample, kind):
     operator = sample.op.full_name
     if operator == "unique" and kind.startswith("nan"):  # along an axis it sorts with `<`, which cannot order NaN
         return "'dim': None" in str(sample)
+    if "'include_last_offset': True" in str(sample) and re.match(r".* in (2|all)", kind):
+        return False  # the last offset must be the number of ids
     return not any(re.fullmatch(names, operator) and re.match(kinds, kind) for names, kinds in _UNDEFINED.items())
 
 

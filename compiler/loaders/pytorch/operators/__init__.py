@@ -61,6 +61,9 @@ REFUSED = {
 # The exporter of programs gets these wrong, so they go through PyTorch's own decompositions.
 PROGRAM_FAULTS = {
     "addr",
+    "atleast_1d",
+    "atleast_2d",
+    "atleast_3d",
     "native_batch_norm",
     "_native_batch_norm_legit",
     "_native_batch_norm_legit_functional",

@@ -31,6 +31,10 @@ def _embedding_bag(o: Writer, table: Term, ids: Term, offsets: Term, _: bool, mo
     places = o.Unsqueeze(bags, [1])
     rows = o.Gather(table, ids)
     rows = rows * o.Unsqueeze(weights, [1]) if weights else rows
+    if mode == _MAX:  # PyTorch passes over a NaN, unless it comes first in its bag
+        order = o.Range(o.constant(0, torch.int64), count, 1)
+        firsts = o.ScatterND(_filled(o, 0, torch.int64, starts + 1) + count, places, order, reduction="min")
+        rows = o.Where(o.IsNaN(rows) & o.Unsqueeze(order > o.Gather(firsts, bags), [1]), -math.inf, rows)
     start = _filled(o, -math.inf if mode == _MAX else 0, table.dtype, starts + 1, width)
     totals = o.ScatterND(start, places, rows, reduction="max" if mode == _MAX else "add")
     if mode in (_MEAN, _MAX):

@@ -68,9 +68,13 @@ def half_linear(packed: Any) -> Linear:
         return Linear(_half_product, (weights.half(), _bias(bias, weights)))
 
 
+def _dynamic_linear(x: Any, packed: Any, reduce_range: bool = False) -> Any:
+    return integer_linear(packed, reduce_range)(x)
+
+
 OPERATORS: dict[str, Callable[..., Any]] = {
-    "quantized::linear_dynamic": lambda x, *layer: integer_linear(*layer)(x),
-    "quantized::linear_relu_dynamic": lambda x, *layer: integer_linear(*layer)(x).relu(),
+    "quantized::linear_dynamic": _dynamic_linear,
+    "quantized::linear_relu_dynamic": lambda *operands: _dynamic_linear(*operands).relu(),
     "quantized::linear_dynamic_fp16": lambda x, packed: half_linear(packed)(x),
     "quantized::linear_relu_dynamic_fp16": lambda x, packed: half_linear(packed)(x).relu(),
 }
