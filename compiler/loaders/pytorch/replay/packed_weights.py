@@ -72,9 +72,13 @@ def _dynamic_linear(x: Any, packed: Any, reduce_range: bool = False) -> Any:
     return integer_linear(packed, reduce_range)(x)
 
 
+def _dynamic_half_linear(x: Any, packed: Any) -> Any:
+    return half_linear(packed)(x)
+
+
 OPERATORS: dict[str, Callable[..., Any]] = {
     "quantized::linear_dynamic": _dynamic_linear,
     "quantized::linear_relu_dynamic": lambda *operands: _dynamic_linear(*operands).relu(),
-    "quantized::linear_dynamic_fp16": lambda x, packed: half_linear(packed)(x),
-    "quantized::linear_relu_dynamic_fp16": lambda x, packed: half_linear(packed)(x).relu(),
+    "quantized::linear_dynamic_fp16": _dynamic_half_linear,
+    "quantized::linear_relu_dynamic_fp16": lambda *operands: _dynamic_half_linear(*operands).relu(),
 }
