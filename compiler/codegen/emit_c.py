@@ -211,14 +211,16 @@ class _Driver:
             yield f"run->output_shapes[{i}] = {_size(extent)};"
         yield "return 0;\n}"
 
-    def tensor(self, name: str, view: View) -> str:
+    def tensor(self, name: str, view: View, squeezed_axes: Iterable[int] = ()) -> str:
         def dimension(extent: Size) -> int:
             if isinstance(extent, int):
                 return extent
             return -1 if view.buffer.input_index is None else -1 - next(iter(sizes.symbols(extent))).index
 
         dtype, shape = view.layout.dtype, _array("const int64_t", map(dimension, view.shape))
-        return f"{{{c_string(name)}, {c_string(dtype)}, {np.dtype(dtype).itemsize}, {len(view.shape)}, {shape}}}"
+        squeezed = sum(1 << axis for axis in squeezed_axes)
+        fields = (c_string(name), c_string(dtype), np.dtype(dtype).itemsize, len(view.shape), shape, f"{squeezed}u")
+        return f"{{{', '.join(map(str, fields))}}}"
 
     def table(self, images: Sequence[str], following: str) -> Iterator[str]:
         program, gpu, strings = self.program, self.target.gpu, "const char* const"
@@ -229,6 +231,7 @@ class _Driver:
         layers = (", ".join(call.layers)[:_MAX_LAYER_TEXT] for call in program.calls())
         kinds = (dict.fromkeys(filter(None, map(program.operators.get, call.layers))) for call in program.calls())
         minimums = (0 if symbol in self.emptying else symbol.least for symbol in program.symbols)
+        outputs = [self.tensor(name, view, program.squeezed_axes.get(name, ())) for name, view in program.outputs]
         fields = {
             "abi_version": "NEO_ABI_VERSION",
             "name": c_string(self.name),
@@ -249,7 +252,7 @@ class _Driver:
             "region_count": len(self.regions) + 1,
             "call_count": len(self.call_numbers),
             "inputs": _array("const neo_tensor", (self.tensor(*item) for item in program.inputs.items())),
-            "outputs": _array("const neo_tensor", (self.tensor(*item) for item in program.outputs)),
+            "outputs": _array("const neo_tensor", outputs),
             "size_names": _array(strings, (c_string(symbol.name) for symbol in program.symbols)),
             "size_minimums": _array("const int64_t", minimums),
             "call_layers": _array(strings, map(c_string, layers)),

@@ -63,4 +63,5 @@ def plan(name: str, model: Converted, target: Target, precision: str | None, dum
         dump(dumps, OPTIMISED_DUMP, graph)
     is_table = model.source.make_rows is not None
     program.entry = Entry(name, is_table, model.framework is Framework.XGBOOST, model.source.optional_columns)
+    program.squeezed_axes = graph.squeezed_axes
     return Planned(graph, program, rows, notes)

@@ -63,6 +63,7 @@ class Converted:
             gc.collect()  # frees the previous target's graph
             graph = relax_to_graph(self._module)
         graph.size_rules = self.source.size_rules
+        graph.squeezed_axes = self.source.squeezed_axes
         dump(dumps, "1-relax.txt", self._module)
         dump(dumps, "2-imported.txt", graph)
         if not self.more_targets:

@@ -52,6 +52,8 @@ class Context:
         self._constants: dict[int, tuple[np.ndarray, Expr]] = {}
         self._widened: dict[NarrowWeights, np.ndarray] = {}
         self.broadcasts_free = False
+        self.taken_as_one: str | None = None  # a free size that `squeeze` is to drop
+        self.left_by_squeeze: dict[str, None] = {}  # free sizes that the source drops in the runs where they are 1
         self.ties: dict[tuple[str, str | int], None] = {}  # free dimensions that were taken to equal another, in order
         self.origins: dict[Expr, tuple[OnnxNode, int]] = {}  # of short tensors: the node, and which of its outputs
         self.sizes_read: ChainMap[Expr | Size, np.ndarray] = ChainMap()  # in this block, and those around it
@@ -67,6 +69,13 @@ class Context:
         finally:
             self.sizes_read = self.sizes_read.parents
             bindings.extend(self.builder._end_block().bindings)
+
+    def squeezes(self, extent: Size) -> bool:
+        """Of an axis that the source drops if it is 1. A rank cannot change inside a program, so a free one stays."""
+        if isinstance(extent, int):
+            return extent == 1
+        self.left_by_squeeze[str(extent)] = None
+        return str(extent) == self.taken_as_one
 
     def keep(self, bindings: Sequence[Any]) -> None:
         for binding in bindings:

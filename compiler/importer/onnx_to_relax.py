@@ -189,6 +189,7 @@ def import_onnx(
     folder: Path,
     may_be_empty: Collection[str] = (),
     broadcasts_free: bool = False,
+    taken_as_one: str | None = None,
 ) -> tvm.IRModule:
     """`folder` holds the model's external data. The function's attributes carry the source model's names."""
     if model.functions:
@@ -202,6 +203,7 @@ def import_onnx(
     table = SizeTable(free, [0 if name in may_be_empty else 1 for name in free])
     importer = _Importer(opset, folder, builder, table)
     importer.context.broadcasts_free = broadcasts_free
+    importer.context.taken_as_one = taken_as_one
     parameters = {}
     for number, spec in enumerate(inputs):
         shape = [table.symbols[free.index(extent)].size if isinstance(extent, str) else extent for extent in spec.shape]
@@ -224,6 +226,7 @@ def import_onnx(
         "size_names": [symbol.name for symbol in table.symbols],
         "size_leasts": [symbol.least for symbol in table.symbols],
         "free_ties": json.dumps(list(importer.context.ties)),
+        "left_by_squeeze": json.dumps(list(importer.context.left_by_squeeze)),
         "source_operators": importer.kinds,
         "source_layers": importer.layers,
     }

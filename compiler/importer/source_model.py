@@ -28,10 +28,26 @@ def _import(source: SourceModel) -> tuple[tvm.IRModule, Graph]:
     return module, graph
 
 
+def _squeezed_axes(source: SourceModel, module: tvm.IRModule, graph: Graph) -> dict[str, list[int]]:
+    """A later layer may put back an axis that `squeeze` dropped. Importing again without that axis shows which do."""
+    found: dict[str, list[int]] = {}
+    for extent in json.loads(str(module["main"].attrs["left_by_squeeze"])):
+        places = [[axis for axis, n in enumerate(value.shape) if str(n) == extent] for _, value in graph.outputs]
+        if not any(places):
+            continue
+        with suppress(InputError):  # the source fails too, where that size is 1
+            other = import_onnx(source.graph, source.inputs, source.folder, taken_as_one=extent)
+            for (name, value), axes, result in zip(graph.outputs, places, other["main"].ret_ty.fields, strict=True):
+                if axes and result.ndim == len(value.shape) - len(axes):
+                    found[name] = sorted({*found.get(name, ()), *axes})
+    return found
+
+
 def import_source(source: SourceModel) -> tuple[SourceModel, tvm.IRModule, Graph]:
     """Returns the conversion that was used, with its Relax module and its graph."""
     try:
-        return source, *_import(source)
+        module, graph = _import(source)
+        return replace(source, squeezed_axes=_squeezed_axes(source, module, graph)), module, graph
     except InputError as error:
         if source.alternative is None:
             raise

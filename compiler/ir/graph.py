@@ -96,6 +96,7 @@ class Graph:
     nodes: list[Node]
     operators: dict[str, str] = field(default_factory=dict)  # each source layer's kind
     size_rules: Sequence[SizeRule] = ()
+    squeezed_axes: Mapping[str, list[int]] = field(default_factory=dict)  # that callers do not see when they are 1
 
     def walk(self) -> Iterator[Node]:
         """Every node, with those of bodies before their owner."""
@@ -143,9 +144,10 @@ class Graph:
             shape = tuple(extent if isinstance(extent, int) else str(extent) for extent in value.shape)
             return TensorSpec(name, value.dtype, shape).to_json() | dict(details.get(name, {}))
 
+        squeezed = {name: {"squeezed_axes": axes} for name, axes in self.squeezed_axes.items()}
         return {
             "Inputs": [describe(*item) for item in self.inputs.items()],
-            "Outputs": [describe(*item) for item in self.outputs],
+            "Outputs": [describe(name, value) | squeezed.get(name, {}) for name, value in self.outputs],
         }
 
     def __str__(self) -> str:

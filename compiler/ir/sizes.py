@@ -135,6 +135,11 @@ def _floordiv(dividend: Size, divisor: Size) -> Size:
         return _opaque("floordiv", dividend, divisor)
     whole = _collect((monomial, factor // divisor) for monomial, factor in _terms(dividend))
     rest = dividend - whole * divisor
+    match _terms(rest):
+        # Nested quotients become one, or the sizes in a deep network would double in length at each stride.
+        case [((Opaque("floordiv", inner, int(first)),), 1), *others] if min(first, divisor) > 0:
+            if isinstance(offset := _collect(others), int):
+                return whole + (inner + offset * first) // (first * divisor)
     return whole + (_opaque("floordiv", rest, divisor) if isinstance(rest, Symbolic) else 0)
 
 
@@ -160,16 +165,30 @@ def _atom_bound(atom: Symbol | Opaque) -> float:
     return left // right if isinstance(atom.right, int) else 0
 
 
+def is_never_negative(size: Size) -> bool:
+    """Sees more than `lower_bound` does, such as that `4 * ceildiv(n, 4) - n` is not."""
+    if lower_bound(size) >= 0:
+        return True
+    for monomial, factor in _terms(size):
+        match monomial:
+            case [Opaque("floordiv", dividend, int(divisor))] if divisor > 0:
+                rest = size - Symbolic(((monomial, factor),))
+                worst = factor * (dividend - (divisor - 1) if factor > 0 else dividend)
+                # A whole number that is above -1 is not negative.
+                return is_never_negative(rest * divisor + worst + divisor - 1)
+    return False
+
+
 def minimum(a: Size, b: Size) -> Size:
-    if lower_bound(b - a) >= 0:
+    if is_never_negative(b - a):
         return a
-    return b if lower_bound(a - b) >= 0 else _opaque("min", a, b)
+    return b if is_never_negative(a - b) else _opaque("min", a, b)
 
 
 def maximum(a: Size, b: Size) -> Size:
-    if lower_bound(a - b) >= 0:
+    if is_never_negative(a - b):
         return a
-    return b if lower_bound(b - a) >= 0 else _opaque("max", a, b)
+    return b if is_never_negative(b - a) else _opaque("max", a, b)
 
 
 def ceildiv(a: Size, b: Size) -> Size:
@@ -240,7 +259,7 @@ class SizeRule:
 
     @property
     def always_holds(self) -> bool:
-        return self.left == self.right or (not self.equal and lower_bound(self.left - self.right) >= 0)
+        return self.left == self.right or (not self.equal and is_never_negative(self.left - self.right))
 
     def holds(self, chosen: Mapping[str, int]) -> bool:
         left, right = (evaluate(side, lambda symbol: chosen[symbol.name]) for side in (self.left, self.right))

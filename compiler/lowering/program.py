@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from typing import TypeAlias
@@ -168,6 +168,7 @@ class Program:
     operators: dict[str, str] = field(default_factory=dict)  # each source layer's kind
     preparation: list[Call] = field(default_factory=list)  # runs at load, and fills the prepared buffers
     entry: Entry = Entry()
+    squeezed_axes: Mapping[str, list[int]] = field(default_factory=dict)  # as in the graph
 
     def calls(self) -> list[Call]:
         return [statement for statement in walk(self.body) if isinstance(statement, Call)]

@@ -210,6 +210,14 @@ def _address(array: np.ndarray) -> Any:
         return ctypes.c_void_p(array.ctypes.data)
 
 
+def squeezed(outputs: list[np.ndarray], signature: Mapping[str, Any]) -> list[np.ndarray]:
+    """Drops the free dimensions that are 1, where the source model does."""
+    return [
+        output.squeeze(tuple(axis for axis in spec.get("squeezed_axes", ()) if output.shape[axis] == 1))
+        for output, spec in zip(outputs, signature["Outputs"])  # noqa: B905
+    ]
+
+
 class _Forks:
     """Makes a fork wait for the calls that other threads have begun. Its child could neither finish nor undo them."""
 
@@ -288,6 +296,7 @@ class Model:
             inputs = {spec["name"]: np.dtype(spec["dtype"]) for spec in signature["Inputs"]}
             self._entries[name] = inputs, [(spec["shape"], np.dtype(spec["dtype"])) for spec in signature["Outputs"]]
         self._inputs = self._entries[MAIN_ENTRY][0]
+        self._squeezes = any("squeezed_axes" in spec for spec in self.metadata["Model"]["Outputs"])
         self._tables = TableSchema(self.metadata)
 
     def _select(self, entry: str) -> None:
@@ -341,7 +350,7 @@ class Model:
     def _checked_run(self, entry: str, inputs: Mapping[str, Any]) -> list[np.ndarray]:
         """With the noise that the source was given when the artifact was checked."""
         self.seed(0)
-        return self._run_entry(entry, inputs)
+        return squeezed(self._run_entry(entry, inputs), self.metadata["Model"])
 
     def _by_name(self, inputs: Any) -> Mapping[str, Any]:
         if isinstance(inputs, np.ndarray) and len(self._inputs) == 1:
@@ -363,6 +372,10 @@ class Model:
 
     def run(self, inputs: Any) -> list[np.ndarray]:
         """Takes a dict of arrays by name, a list in the model's order, one array, or a table. Returns new arrays."""
+        outputs = self._run_in_full_rank(inputs)
+        return squeezed(outputs, self.metadata["Model"]) if self._squeezes else outputs
+
+    def _run_in_full_rank(self, inputs: Any) -> list[np.ndarray]:
         if type(inputs) is np.ndarray and inputs.dtype.char == "f":  # float32, whose one row takes microseconds
             return self._run_entry(MAIN_ENTRY, self._by_name(inputs))
         table = self._tables.read(inputs)

@@ -102,7 +102,7 @@ class Loaded:
         size = sum(array.nbytes for array in arrays)
         before = _resident_bytes() if size > self._largest_input else 0  # working memory grows with the largest input
         try:
-            outputs: list[np.ndarray] = self.model.run(list(arrays))
+            outputs: list[np.ndarray] = self.model._run_in_full_rank(list(arrays))
         except ModelError as error:
             if as_refusal(error).status == 500:
                 self.leaving = "failure"  # such as weights that were overwritten, which a new load mends

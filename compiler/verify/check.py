@@ -49,12 +49,6 @@ def _tolerance(graph: Graph) -> float:
     return HALF_TOLERANCE if any(value.dtype == "float16" for value in values) else TOLERANCE
 
 
-def _squeezed_outputs(graph: Graph, cases: Sequence[Case]) -> list[int]:
-    """Those that have the artifact's rank in some cases, and a lower one in others."""
-    lost = [{len(value.shape) - case.outputs[i].ndim for case in cases} for i, (_, value) in enumerate(graph.outputs)]
-    return [i for i, axes in enumerate(lost) if min(axes) == 0 < max(axes)]
-
-
 def _run_cases(runner: Runner, judge: Judge, progress: Progress) -> _Findings:
     findings = _Findings()
     for done, case in enumerate(runner.cases):
@@ -110,9 +104,8 @@ def check(source: SourceModel, build: Build, samples: Sequence[Inputs], work: Pa
     tolerance = _tolerance(build.graph)
     expected = expected_outputs(source, build, samples, ties, half=tolerance == HALF_TOLERANCE)
     names = [name for name, _ in build.graph.outputs]
-    squeezed = _squeezed_outputs(build.graph, [*expected.ordinary, *expected.hard])
     has_data_sizes = any(node.symbols_set() for node in build.graph.walk())
-    judge = Judge(names, expected.reference, tolerance, ties, has_data_sizes, squeezed)
+    judge = Judge(names, expected.reference, tolerance, ties, has_data_sizes)
     try:
         runner = choose_runner(build, expected.ordinary, work, progress)
         ordinary = _run_cases(runner, judge, progress)
@@ -132,14 +125,7 @@ def check(source: SourceModel, build: Build, samples: Sequence[Inputs], work: Pa
     return Verdict(
         record=_record(runner.mode, tolerance, expected, ordinary, hard),
         cases=[*ordinary.cases, *(hard.cases if same_bits else ())],
-        notes=[
-            *runner.notes,
-            *(f"A run will fail in {message}." for message in failing),
-            *(
-                f"Output {names[i]!r} keeps a free dimension that the source squeezes away when it is 1."
-                for i in squeezed
-            ),
-        ],
+        notes=[*runner.notes, *(f"A run will fail in {message}." for message in failing)],
         hard=hard.cases,
         quick_run=None if hard_runner.mode == "emulated" else hard_runner.run,
     )

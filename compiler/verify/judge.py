@@ -37,13 +37,8 @@ class Judge:
     tolerance: float
     ties: NearTies
     has_data_sizes: bool  # whether values can decide an output's size
-    may_lose_axes: Sequence[int] = ()  # the outputs from which the source squeezes a free dimension when that is 1
 
     def __call__(self, case: Case, outputs: list[np.ndarray]) -> Agreement | None:
-        for i in self.may_lose_axes:
-            ours, theirs = outputs[i], case.outputs[i]
-            if theirs.ndim < ours.ndim and theirs.squeeze().shape == ours.squeeze().shape:
-                case.outputs[i] = theirs.reshape(ours.shape)
         return self._hard(case, outputs) if case.hardness else self._ordinary(case, outputs)
 
     def _compare(self, case: Case, outputs: list[np.ndarray]) -> Agreement:

@@ -17,7 +17,7 @@ from compiler.lowering.lower import lower
 from compiler.lowering.program import Entry, Program
 from compiler.packaging.metadata import runtime_metadata, write_metadata
 from compiler.runtime import Model, ModelError
-from compiler.runtime.neo_runtime import MAIN_ENTRY
+from compiler.runtime.neo_runtime import MAIN_ENTRY, squeezed
 from compiler.targets import Device, host_cpu, runs_here
 from compiler.targets.emulators import emulator_command
 from compiler.verify.cases import Case
@@ -57,6 +57,12 @@ def _checked(model: Model) -> Run:
     return partial(model._checked_run, MAIN_ENTRY)
 
 
+def _emulated(build: Build, work: Path) -> Run:
+    types = [value.dtype for _, value in build.graph.outputs]
+    emulator = Emulator(build.target.cpu, build.folder, types, work, build.program.entry.name)
+    return lambda inputs: squeezed(emulator.run(inputs), build.graph.signature({}))
+
+
 def _on_gpu(folder: Path) -> Model | None:
     """None where there is no such device. A driver that refuses the kernels is a failure."""
     try:
@@ -93,8 +99,7 @@ def choose_runner(build: Build, cases: list[Case], work: Path, progress: Progres
     spent = np.cumsum(_vector_operations(build, cases))
     affordable = [case for case, total in zip(cases, spent, strict=True) if total <= MAX_EMULATED_WORK]
     if emulator_command(cpu) and affordable:
-        types = [value.dtype for _, value in build.graph.outputs]
-        return Runner("emulated", Emulator(cpu, build.folder, types, work, build.program.entry.name).run, affordable)
+        return Runner("emulated", _emulated(build, work), affordable)
     if cpu.architecture.system != "Linux" and not emulator_command(cpu):
         why = f"This machine cannot run code for {cpu.architecture}"
     elif not cpu.qemu_name:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
@@ -22,7 +23,7 @@ MAX_UNROLLED = 256
 
 
 def _only_squeezes(node: OnnxNode) -> bool:
-    """Whether it is PyTorch's `squeeze` of a free dimension. That dimension stays, since a rank cannot change."""
+    """Whether it is PyTorch's `squeeze` of a free dimension."""
     arms = (node.attribute(name).node for name in ("then_branch", "else_branch"))
     then, otherwise = ([inner.op_type for inner in arm if inner.op_type != "Constant"] for arm in arms)
     return (then, otherwise) == (["Squeeze"], ["Identity"])
@@ -34,7 +35,11 @@ def if_(node: OnnxNode) -> list[Tensor]:
     if isinstance(node.inputs[0], np.ndarray):
         return then() if np.all(node.inputs[0]) else otherwise()
     if _only_squeezes(node):
-        return otherwise()
+        (whole,) = otherwise()
+        with node.context.aside():
+            rest = node.context.shape(then()[0])
+        left_out = Counter(node.context.shape(whole)) - Counter(rest)
+        return then() if all(map(node.context.squeezes, left_out)) else [whole]
     return write_if(node, node.ops.reshape(node.inputs[0], []), then, otherwise)
 
 

@@ -60,8 +60,7 @@ def flatten(node: OnnxNode) -> Expr:
 def squeeze(node: OnnxNode) -> Expr:
     shape, axes = node.shape(), node.setting("axes", 1, None)
     if not axes:
-        # A rank cannot change from run to run, so a free dimension stays, even when it is 1.
-        axes = [axis for axis, extent in enumerate(shape) if extent == 1]
+        axes = [axis for axis, extent in enumerate(shape) if node.context.squeezes(extent)]
     dropped = set(map(node.axis, axes))
     return node.reshape(node.input(), [extent for axis, extent in enumerate(shape) if axis not in dropped])
 

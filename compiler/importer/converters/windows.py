@@ -115,10 +115,16 @@ def _pool_geometry(node: OnnxNode) -> Geometry:
 def average_pool(node: OnnxNode) -> Tensor:
     x, g = node.inputs[0], _pool_geometry(node)
     if node.attribute("count_include_pad", 0):
-        return _pool(node, "avg", x, geometry(node, g.kernel), True, bool(node.attribute("ceil_mode", 0)))
+        stated = geometry(node, g.kernel)
+        if g == stated or all(isinstance(extent, int) for extent in node.shape()[2:]):
+            return _pool(node, "avg", x, stated, True, g != stated)
+        # Relax cannot round a free size up. The stated padding becomes data, and the rest is not counted.
+        x = _padded(node, x, stated, 0) if any(stated.before + stated.after) else x
+        added = [whole - part for whole, part in zip(g.after, stated.after, strict=True)]
+        g = replace(g, before=[0 for _ in added], after=added)
     if all(isinstance(pad, int) for pad in g.before + g.after):
         return _pool(node, "avg", x, g)
-    ones = node.ops.Expand(np.ones((), node.dtype()), [1, 1, *node.shape()[2:]])
+    ones = node.ops.Expand(np.ones((), node.dtype()), [1, 1, *node.context.shape(x)[2:]])
     return node.ops.Div(_pool(node, "avg", x, g), _pool(node, "avg", ones, g))
 
 

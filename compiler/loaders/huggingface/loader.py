@@ -13,6 +13,7 @@ from compiler.artifact.signature import TensorSpec, show_shape
 from compiler.errors import InputError, first_line
 from compiler.loaders.base import AbstractModelLoader
 from compiler.loaders.detect import list_names, other_framework_hint
+from compiler.loaders.huggingface.any_size import for_any_image_size
 from compiler.loaders.huggingface.folder import CONFIG, model_folders, read_json, refuse_pointers, weight_files
 from compiler.loaders.huggingface.inputs import Inputs, find_inputs, most_tokens, token_limit
 from compiler.loaders.huggingface.networks import Built, build_network
@@ -138,7 +139,8 @@ class HuggingFaceModelLoader(AbstractModelLoader):
         larger = usual | {name: extent + more for (name, extent), more in zip(image.items(), _LARGER, strict=True)}
         try:
             _run(built, inputs, larger)
-            free = convert(inputs, larger)
+            with for_any_image_size(built.network):
+                free = convert(inputs, larger)
         except InputError:
             return at_usual_size()
         return replace(free, alternative=at_usual_size) if _takes_any_image(free, usual) else at_usual_size()

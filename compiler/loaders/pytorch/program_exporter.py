@@ -13,17 +13,29 @@ from torch.onnx._internal.exporter import _core, _registration, _tensors
 
 from compiler.loaders.pytorch.operators import CONVERSIONS, PROGRAM_CONVERSIONS, PROGRAM_FAULTS, REFUSED
 from compiler.loaders.pytorch.operators.arguments import Conversion, refusal
-from compiler.loaders.pytorch.terms import Term, Writer
+from compiler.loaders.pytorch.terms import Branch, Term, Writer
 from compiler.loaders.pytorch.vision_operators import define_vision_operators
 
 _TORCH_TYPES = {code: dtype for dtype, code in _core._TORCH_DTYPE_TO_ONNX.items()}
 _DENSE = {"memory_format": torch.contiguous_format}
 
 
+def _branch_graph(branch: Branch) -> ir.Graph:
+    lists = [] if branch.integers is None else [ir.node("Constant", [], {"value_ints": branch.integers})]
+    last = ir.node(branch.kind, [branch.operand.value, *(node.outputs[0] for node in lists)])
+    return ir.Graph([], last.outputs, nodes=[*lists, last], name=branch.kind)
+
+
+def _attribute(value: Any) -> Any:
+    if isinstance(value, Branch):
+        return _branch_graph(value)
+    return _core.TorchTensor(value) if isinstance(value, torch.Tensor) else value
+
+
 class _ProgramWriter(Writer):
     def write(self, kind: str, values: Sequence[Any], attributes: dict[str, Any], outputs: int) -> Sequence[Any]:
         recorder = _core.current_tracer
-        settings = {name: _core.TorchTensor(x) if isinstance(x, torch.Tensor) else x for name, x in attributes.items()}
+        settings = {name: _attribute(value) for name, value in attributes.items()}
         results = [_tensors.SymbolicTensor(recorder.opset) for _ in range(outputs)]
         recorder.nodes.append(ir.node(kind, values, settings, outputs=results, version=recorder.opset.version))
         return results

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -87,6 +88,15 @@ class Term:
 
     def __abs__(self) -> Term:
         return self.writer.Abs(self)
+
+
+@dataclass(frozen=True)
+class Branch:
+    """An attribute of `If`: one node that reads a tensor, and perhaps a list of integers."""
+
+    kind: str
+    operand: Term
+    integers: list[int] | None = None
 
 
 class Writer(ABC):

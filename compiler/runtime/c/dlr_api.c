@@ -208,31 +208,37 @@ int GetDLROutputType(DLRModelHandle* handle, int index, const char** type) {
   GIVE(type, spec->dtype);
 }
 
+#define MASK_BITS 64
+
 typedef struct {
   int rank;
   const int64_t* extents;
 } output_shape;
 
-/* As the caller is shown it. `column` has room for two extents. */
-static output_shape shown_shape(const neo_session* session, int index, int64_t* column) {
-  output_shape own = {session->model->outputs[index].rank, neo_session_output_shape(session, index)};
-  if (own.rank != 1 || session->handle->exact_shapes || !(session->model->traits & NEO_DLR_FOREST)) return own;
-  column[0] = own.extents[0];
-  column[1] = 1;
-  return (output_shape){2, column};
+/* As the caller is shown it. `room` holds MASK_BITS extents. */
+static output_shape shown_shape(const neo_session* session, int index, int64_t* room) {
+  const neo_tensor* spec = &session->model->outputs[index];
+  output_shape own = {spec->rank, neo_session_output_shape(session, index)};
+  bool is_column = own.rank == 1 && session->model->traits & NEO_DLR_FOREST;
+  if (session->handle->exact_shapes || !(is_column || spec->squeezed_axes) || own.rank > MASK_BITS) return own;
+  int rank = 0;
+  for (int axis = 0; axis < own.rank; axis++)
+    if (own.extents[axis] != 1 || !(spec->squeezed_axes >> axis & 1)) room[rank++] = own.extents[axis];
+  if (is_column) room[rank++] = 1;
+  return (output_shape){rank, room};
 }
 
 int GetDLROutputSizeDim(DLRModelHandle* handle, int index, int64_t* size, int* dim) {
   ENTRY(active);
   TENSOR(output);
-  output_shape shown = shown_shape(session, index, (int64_t[2]){0});
+  output_shape shown = shown_shape(session, index, (int64_t[MASK_BITS]){0});
   return give_size(shown.extents, shown.rank, size, dim);
 }
 
 int GetDLROutputShape(DLRModelHandle* handle, int index, int64_t* shape) {
   ENTRY(active);
   TENSOR(output);
-  output_shape shown = shown_shape(session, index, (int64_t[2]){0});
+  output_shape shown = shown_shape(session, index, (int64_t[MASK_BITS]){0});
   return give_bytes(shape, shown.extents, shown.rank * sizeof *shape);
 }
 
@@ -280,7 +286,7 @@ int GetDLROutputManagedTensorPtr(DLRModelHandle* handle, int index, const void**
   NEED(out);
   if (GetDLROutputPtr(handle, index, &data)) return -1;
   ENTRY(active);
-  output_shape shown = shown_shape(session, index, (int64_t[2]){0});
+  output_shape shown = shown_shape(session, index, (int64_t[MASK_BITS]){0});
   const neo_tensor* spec = &session->model->outputs[index];
   size_t shape_bytes = shown.rank * sizeof(int64_t), bytes = output_bytes(session, index);
   dl_managed_tensor* managed = malloc(sizeof *managed + shape_bytes + bytes);

@@ -4,7 +4,7 @@
 
 #include <stdint.h>
 
-#define NEO_ABI_VERSION 4
+#define NEO_ABI_VERSION 5
 #define NEO_MODEL_SYMBOL "neo_compiled_model"
 #define NEO_DIGEST_BYTES 32
 
@@ -43,6 +43,7 @@ typedef struct {
   int32_t element_bytes;
   int32_t rank;
   const int64_t* shape; /* an input's free dimension is -1 - its size's index; an output's is -1 */
+  uint64_t squeezed_axes; /* a mask of an output's free dimensions that the source model drops when they are 1 */
 } neo_tensor;
 
 /* One run, as the driver sees it. Functions that fail have already recorded why. */

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 import torch
 
 from compiler.loaders.onnx_writer import END
 from compiler.loaders.pytorch.operators.arguments import Conversion, is_fixed, read_dtype, refusal
-from compiler.loaders.pytorch.terms import Term, Writer
+from compiler.loaders.pytorch.terms import Branch, Term, Writer
 
 _FACTORY_SETTINGS = 4  # the type, layout, device and pinning
 
@@ -76,9 +77,16 @@ def _pad(o: Writer, x: Term, amounts: Any, mode: str, value: Any) -> Any:
     return x
 
 
-def _squeeze(o: Writer, x: Term, axis: int) -> Any:
-    """PyTorch leaves an axis that is longer than 1."""
-    return x if x.rank and x.shape[axis] not in (1, None) else NotImplemented
+def _squeeze(o: Writer, x: Term, axes: int | list[int]) -> Term:
+    """PyTorch leaves an axis that is longer than 1. The last goes first, so that the others keep their numbers."""
+    shape = x.shape
+    for axis in sorted({int(axis) % x.rank for axis in np.atleast_1d(axes)} if shape else (), reverse=True):
+        if shape[axis] is None:
+            branches = {"then_branch": Branch("Squeeze", x, [axis]), "else_branch": Branch("Identity", x)}
+            x = Term(o, o.If(x.extent(axis).equals(1), **branches).value, x.dtype)
+        elif shape[axis] == 1:
+            x = o.Squeeze(x, [axis])
+    return x
 
 
 def _nonzero(o: Writer, x: Term) -> Any:
@@ -113,4 +121,4 @@ CONVERSIONS: dict[str, Conversion] = {
     "take": lambda o, x, places: o.Gather(o.Reshape(x, [-1]), places),
 }
 SCRIPT_CONVERSIONS: dict[str, Conversion] = {"one_hot": _one_hot, "pad": _pad}
-PROGRAM_CONVERSIONS: dict[str, Conversion] = {"copy.default": _copy, "squeeze.dim": _squeeze}
+PROGRAM_CONVERSIONS: dict[str, Conversion] = {"copy.default": _copy, "squeeze.dim.dims": _squeeze}
