@@ -115,3 +115,15 @@ def test_symbolic_sizes_agree_with_integers(expression, a, b):
     symbolic = compute(expression, {"a": Symbol(0, "a").size, "b": Symbol(1, "b").size})
     exact = compute(expression, {"a": a, "b": b})
     assert sizes.evaluate(symbolic, lambda symbol: (a, b)[symbol.index]) == exact >= sizes.lower_bound(symbolic)
+
+
+def test_sizes_after_strides_and_padding_stay_short_and_right(seed):
+    random = np.random.default_rng(seed)
+    n = Symbol(0, "n").size
+    assert sizes.ceildiv(sizes.ceildiv(sizes.ceildiv(n, 2), 2), 4) == sizes.ceildiv(n, 16)
+    assert sizes.minimum(n, 4 * sizes.ceildiv(n, 4)) == n
+    for a, b, c, d, e, g in random.integers(-6, 7, (400, 6)).tolist():
+        first, second = random.integers(1, 6, 2).tolist()
+        size, *exact = (e * ((c * ((a * m + b) // first) + d) // second) + g * m + d for m in (n, *range(1, 40)))
+        assert [sizes.evaluate(size, lambda _, m=m: m) for m in range(1, 40)] == exact
+        assert min(exact) >= 0 or not sizes.is_never_negative(size)

@@ -88,6 +88,14 @@ def test_pooling(net, target):
     assert_matches(net, [*outputs, net.GlobalAveragePool(image), net.GlobalMaxPool(image)], target=target)
 
 
+def test_average_pooling_rounds_a_free_size_up(seed):
+    net = Net(seed=seed)
+    x = net.input(1, 3, "height", "width", name="x")
+    settings = {"kernel_shape": [3, 4], "strides": [2, 3], "ceil_mode": 1, "count_include_pad": 1}
+    outputs = [net.AveragePool(x, pads=pads, **settings) for pads in ([0, 0, 0, 0], [1, 1, 1, 1], [0, 2, 1, 0])]
+    assert_matches(net, outputs, *({"x": net.normal(1, 3, side, side + 1)} for side in range(3, 9)))
+
+
 def test_softmax_normalisation_and_reductions(net, target):
     shape = [pick(net, CHANNELS[2:]) for _ in range(3)]
     x, last, channels = net.input(*shape), shape[-1], shape[1]

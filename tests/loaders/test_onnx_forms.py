@@ -59,7 +59,14 @@ def test_a_list_of_fixed_length_becomes_several_outputs(tmp_path):
         compile_here(returning_rows("rows"), tmp_path)
 
 
-def test_a_squeezed_free_dimension_stays(tmp_path):
+def totals_of(net, x):
+    return net.ReduceSum(x, [1], keepdims=0)
+
+
+@pytest.mark.parametrize("target", ["host", "rasp4b_64"])
+def test_an_output_loses_a_squeezed_free_dimension_where_the_source_does(target, tmp_path):
+    if target != "host":
+        needs_qemu(target)
     net = Net()
     x = net.input("batch", 3, name="x")
     arms = {}
@@ -69,9 +76,17 @@ def test_a_squeezed_free_dimension_stays(tmp_path):
             [*nodes, helper.make_node(*node, [side])], side, [], [helper.make_empty_tensor_value_info(side)]
         )
     y = net.If(net.Equal(net.Gather(net.Shape(x), np.array([0])), np.array([1])), **arms)
-    folder, result = compile_here(net.model(net.Relu(y), net.Squeeze(net.ReduceSum(x, [1]))), tmp_path)
-    assert [y.shape for y in Model(folder).run(np.ones((1, 3), "f4"))] == [(1, 3), (1,)] and self_test(folder)
-    assert sum("squeezes away" in note for note in result.notes) == 2
+    totals = net.Squeeze(net.ReduceSum(x, [1]))
+    found = net.Squeeze(net.NonZero(net.Greater(totals_of(net, x), np.float32(3))))
+    source = net.model(net.Relu(y), totals, net.Reshape(totals, [-1]), net.Add(totals, totals_of(net, x)), found)
+    folder, result = compile_here(source, tmp_path, target)
+    assert [spec.get("squeezed_axes") for spec in result.metadata["Model"]["Outputs"]] == [[0], [0], None, None, [0]]
+    if target == "host":
+        model = Model(folder)
+        for rows in ([1], [2], [1, 2], [2, 2, 1]):
+            inputs = {"x": np.float32(rows)[:, None].repeat(3, axis=1)}
+            assert_same(model.output_names, model.run(inputs), reference(source, inputs))
+        assert self_test(folder)
 
 
 def test_a_free_dimension_of_1_broadcasts_in_an_entry_of_its_own(tmp_path):

@@ -145,3 +145,11 @@ def test_the_artifacts_loader_suits_python_3_7_and_defines_each_name_once():
         names.update(getattr(target, "id", getattr(target, "name", None)) for target in targets)
     assert [name for name, count in names.items() if name and count > 1] == []
     assert "compiler." not in source
+
+
+def test_a_squeezed_output_has_the_sources_shape_unless_shapes_are_exact(tmp_path):
+    net = Net()
+    caller = Caller(compile_here(net.model(net.Squeeze(net.input("rows", 2, name="data"))), tmp_path)[0])
+    assert [caller.run(np.ones((rows, 2), "f4")).shape for rows in (1, 3)] == [(2,), (3, 2)]
+    caller.call("NeoUseExactShapes")
+    assert caller.run(np.ones((1, 2), "f4")).shape == (1, 2)

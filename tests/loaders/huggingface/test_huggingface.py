@@ -16,6 +16,7 @@ from sentence_transformers.sentence_transformer import modules
 from commands import neo, pack, python
 from compiler.errors import InputError
 from compiler.loaders.detect import detect_framework
+from compiler.loaders.huggingface.any_size import for_any_image_size
 from compiler.request.frameworks import Framework
 from compiler.runtime import Model, ModelError
 from compiler.tables.texts import TextModel, read_tokenizer
@@ -34,12 +35,23 @@ def change_config(folder, **changes):
 
 
 @pytest.mark.parametrize(
-    "name", ["T5EncoderModel", "ResNetForImageClassification", "ViTForImageClassification", "Wav2Vec2ForCTC"]
+    "name",
+    ["T5EncoderModel", "ResNetForImageClassification", "Dinov2Model", "ViTForImageClassification", "Wav2Vec2ForCTC"],
 )
 def test_an_architecture_with_free_sizes(name):
     outcome = sweep.judge(name)
     assert outcome.verdict == "right", outcome.reason
-    assert ("height" in outcome.reason) == name.startswith("ResNet")
+    assert ("height" in outcome.reason) == name.startswith(("ResNet", "Dinov2"))
+
+
+@pytest.mark.parametrize("family", ["MobileNetV1", "Swin", "Swinv2", "MobileViT", "Beit"])
+def test_the_stand_ins_give_what_transformers_does(family):
+    model = sweep.small_model(f"{family}ForImageClassification")
+    for size in [(64, 64), (65, 64), (66, 99), (97, 128)]:
+        x = torch.randn(2, 3, *size)
+        with torch.no_grad(), for_any_image_size(model):
+            ours = model(x).logits
+        torch.testing.assert_close(ours, model(x).logits.detach())
 
 
 def test_audio_that_must_be_long(tmp_path):

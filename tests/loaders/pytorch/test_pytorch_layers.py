@@ -139,7 +139,21 @@ def test_spectra_uneven_pooling_and_squeezing(tmp_path):
     module = Calling(forward)
     model = compiled(module, (torch.randn(2, 64),), [["n", "samples"]], tmp_path)
     agrees(model, module, torch.randn(3, 103))
-    assert model.run(np.ones((1, 40), "f4"))[1].shape == (1,)
+    agrees(model, module, torch.randn(1, 40))
+
+
+@pytest.mark.parametrize("form", ["traced", "exported"])
+def test_every_form_of_squeeze_on_free_dimensions(form, tmp_path):
+    module = Calling(lambda _, x: (x.squeeze().sigmoid(), x.squeeze(0), x.squeeze((-1, 1)), x.squeeze().reshape(-1)))
+    x = torch.randn(2, 1, 3)
+    if form == "traced":
+        model = compiled(module, (x,), [["n", 1, "m"]], tmp_path)
+    else:
+        free = dict.fromkeys((0, 2), torch.export.Dim.DYNAMIC)
+        torch.export.save(torch.export.export(module, (x,), dynamic_shapes=((free,),)), tmp_path / "model.pt2")
+        model, _ = compile_file(tmp_path / "model.pt2")
+    for shape in [(1, 1, 1), (1, 1, 4), (4, 1, 1), (3, 1, 2)]:
+        agrees(model, module, torch.randn(shape))
 
 
 @pytest.mark.parametrize("dtype", [torch.qint8, torch.float16])
