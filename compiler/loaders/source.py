@@ -61,6 +61,7 @@ class SourceModel:
     make_rows: Callable[[np.random.Generator, int], np.ndarray] | None = None  # that suit a tabular model
     entries: Mapping[str, SourceModel] = field(default_factory=dict)  # the model's other forms, such as for float64
     size_rules: Sequence[SizeRule] = ()  # where the graph is right for only some of the inputs' sizes
+    usual_sizes: Mapping[str, int] = field(default_factory=dict)  # of free dimensions, as the model was trained
     squeezed_axes: Mapping[str, list[int]] = field(default_factory=dict)  # those that each output lacks when they are 1
     broadcasts_free: bool = False  # it is the form for runs in which a free dimension of 1 is broadcast
     offsets: Mapping[str, Offsets] = field(default_factory=dict)  # by the name of the input

@@ -14,7 +14,7 @@ from compiler.verify.branches import Branches, compared_sizes
 from compiler.verify.cases import Case, answer, make_cases
 from compiler.verify.cost import Cost
 from compiler.verify.coverage import Coverage
-from compiler.verify.free_sizes import choose_shapes, empty_shapes, shapes_around, single_shapes
+from compiler.verify.free_sizes import choose_shapes, empty_shapes, shapes_around, single_shapes, usual_shapes
 from compiler.verify.hard_cases import HardCases
 from compiler.verify.hard_values import searching_kinds
 from compiler.verify.inputs import InputMaker
@@ -69,7 +69,7 @@ def expected_outputs(
     quantised = is_quantised(source.graph, reference)
     maker = InputMaker(build.graph, samples, source)
     cost = Cost(build)
-    choices = choose_shapes(build.program, cost.calls)
+    choices = [*usual_shapes(build.program, source.usual_sizes), *choose_shapes(build.program, cost.calls)]
     ordinary = make_cases(reference, maker, choices, samples, MIN_QUANTISED_CASES if quantised else MIN_CASES)
 
     hard_cases = HardCases(reference, maker.roles, ordinary, cost.multiply_adds, half)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from compiler.ir import sizes
 from compiler.ir.sizes import Size, Symbol
@@ -102,6 +102,13 @@ def choose_shapes(program: Program, work: Sequence[Size]) -> list[list[Shapes]]:
         if distinct:
             found.append(list(distinct.values()))
     return found
+
+
+def usual_shapes(program: Program, usual: Mapping[str, int]) -> list[list[Shapes]]:
+    """As one more choice, where the source says what sizes the model was made for. Other free dimensions are 1."""
+    free = _first_allowed(program, 1, _SMALL) if usual else None
+    chosen = free and _repair(program.opening_checks(), {symbol: usual.get(symbol.name, 1) for symbol in free})
+    return [[input_shapes(program, chosen)]] if chosen else []
 
 
 def shapes_around(program: Program, work: Sequence[Size], extent: int) -> Iterator[Shapes]:

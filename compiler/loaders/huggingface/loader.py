@@ -143,7 +143,9 @@ class HuggingFaceModelLoader(AbstractModelLoader):
                 free = convert(inputs, larger)
         except InputError:
             return at_usual_size()
-        return replace(free, alternative=at_usual_size) if _takes_any_image(free, usual) else at_usual_size()
+        if not _takes_any_image(free, usual):
+            return at_usual_size()
+        return replace(free, alternative=at_usual_size, usual_sizes=image)
 
 
 def _takes_any_image(source: SourceModel, usual: Mapping[str, int]) -> bool:

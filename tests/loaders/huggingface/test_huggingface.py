@@ -36,12 +36,12 @@ def change_config(folder, **changes):
 
 @pytest.mark.parametrize(
     "name",
-    ["T5EncoderModel", "ResNetForImageClassification", "Dinov2Model", "ViTForImageClassification", "Wav2Vec2ForCTC"],
+    ["T5EncoderModel", "ResNetForImageClassification", "ViTForImageClassification", "Wav2Vec2ForCTC"],
 )
 def test_an_architecture_with_free_sizes(name):
     outcome = sweep.judge(name)
     assert outcome.verdict == "right", outcome.reason
-    assert ("height" in outcome.reason) == name.startswith(("ResNet", "Dinov2"))
+    assert ("height" in outcome.reason) == name.startswith("ResNet")
 
 
 @pytest.mark.parametrize("family", ["MobileNetV1", "Swin", "Swinv2", "MobileViT", "Beit"])
@@ -52,6 +52,13 @@ def test_the_stand_ins_give_what_transformers_does(family):
         with torch.no_grad(), for_any_image_size(model):
             ours = model(x).logits
         torch.testing.assert_close(ours, model(x).logits.detach())
+
+
+def test_a_free_image_is_checked_and_timed_at_its_usual_size(tmp_path):
+    sweep.small_model("Dinov2Model", image_size=80).save_pretrained(tmp_path)
+    model, result = compile_file(tmp_path)
+    assert result.latency_shapes == [[1, 3, 80, 80]]
+    assert model.run(np.ones((2, 3, 48, 100), "f4"))[0].shape[:2] == (2, 1 + 3 * 6)
 
 
 def test_audio_that_must_be_long(tmp_path):
