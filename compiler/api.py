@@ -68,7 +68,7 @@ def _publish(job: Job, outcome: Outcome) -> Outcome:
     try:
         notes = [*result.notes, *gates.enforce(job.gates, result), *replacement_notes(job, result, deadline)]
         with local(result.artifact).open("rb") as archive:
-            storage.publish(archive, job.artifact, job.kms_key, deadline, job.shared_folder)
+            storage.publish(archive, job.artifact, "application/gzip", job.kms_key, deadline, job.shared_folder)
     except Exception as cause:
         return replace(outcome, error=caught(cause))
     result = replace(result, artifact=job.artifact, notes=notes, seconds=deadline.spent)
@@ -82,7 +82,7 @@ def _report(job: Job, outcome: Outcome) -> Outcome:
             from compiler.display.report import render_report
 
             page = io.BytesIO(render_report(job, outcome).encode())
-            storage.publish(page, job.report, job.kms_key, Deadline(job.limits.seconds))
+            storage.publish(page, job.report, "text/html; charset=utf-8", job.kms_key, Deadline(job.limits.seconds))
     except Exception as cause:
         return replace(outcome, error=outcome.error or caught(cause))
     return outcome

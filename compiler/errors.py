@@ -55,7 +55,8 @@ class CompileError(RuntimeError):
         }
 
     def to_json(self) -> dict[str, Any]:
-        return {"type": type(self).__name__, "message": self.message, "stage": self.stage, "details": self.details}
+        kind = next(kind for kind in type(self).__mro__ if kind.__module__ == __name__)  # the caller knows only these
+        return {"type": kind.__name__, "message": self.message, "stage": self.stage, "details": self.details}
 
     @staticmethod
     def from_json(record: dict[str, Any]) -> CompileError:

@@ -77,6 +77,20 @@ class Text(TypedDict):
     Scores: NotRequired[str]  # what turns a classifier's logits into scores: softmax, sigmoid or none
 
 
+class Image(TypedDict):
+    """How an image is prepared: it is resized, then cropped at its centre, and then scaled. Sizes are height first."""
+
+    Size: NotRequired[list[int]]
+    ShortestEdge: NotRequired[int]  # in place of `Size`, to keep the image's proportions
+    LongestEdge: NotRequired[int]
+    Resampling: int  # Pillow's number for the filter
+    Crop: NotRequired[list[int]]
+    RoundsMargins: bool  # half of an odd margin goes to the nearest even number, and not down
+    Channels: list[int]  # each one's place among red, green and blue
+    Scale: list[float]
+    Offset: list[float]
+
+
 class RuntimeMetadata(TypedDict):
     """The part that loading needs."""
 
@@ -89,6 +103,7 @@ class Metadata(RuntimeMetadata):
     Entries: NotRequired[dict[str, Signature]]  # those after the first, from format 2
     Rows: NotRequired[Rows]  # version 0.1 did not record it
     Text: NotRequired[Text]
+    Image: NotRequired[Image]
     Compilation: Compilation
     Digests: dict[str, Any]
     Verification: Verification

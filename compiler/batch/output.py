@@ -50,4 +50,4 @@ def write_results(results: Results, junit: Location | None) -> None:
         except OSError as error:
             log.say(f"Cannot write the step summary {summary}: {error.strerror}.", "warning")
     if junit:
-        storage.publish(io.BytesIO(results.junit()), junit, None, Deadline(DEFAULT_TIMEOUT))
+        storage.publish(io.BytesIO(results.junit()), junit, "application/xml", None, Deadline(DEFAULT_TIMEOUT))

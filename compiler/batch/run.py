@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from functools import partial
 
 from compiler.api import Build, run_jobs
@@ -15,6 +15,18 @@ from compiler.system.parallel import side_by_side
 from compiler.targets.host import usable_threads
 
 MAX_DEFAULT_WORKERS = 4  # each may hold a framework, and compiles on several threads
+
+
+@contextmanager
+def builders(scheduler: str | None, lasting: bool = False) -> Iterator[tuple[Build, int]]:
+    """How to build, here or on that cluster, and how many models to build at once unless the user says."""
+    if not scheduler:
+        yield build_jobs, min(usable_threads(), MAX_DEFAULT_WORKERS)
+        return
+    from compiler.system.cluster import connect
+
+    with connect(scheduler, lasting) as cluster:
+        yield partial(build_on, cluster), max(cluster.slots(), MAX_DEFAULT_WORKERS)
 
 
 def run_batch(
@@ -33,14 +45,7 @@ def run_batch(
             for index, outcome in zip(jobs, ended, strict=True):
                 record(index, outcome)
 
-    with ExitStack() as stack:
-        build: Build = build_jobs
-        usual = min(usable_threads(), MAX_DEFAULT_WORKERS)
-        if scheduler:
-            from compiler.system.cluster import connect
-
-            cluster = stack.enter_context(connect(scheduler))
-            build, usual = partial(build_on, cluster), max(cluster.slots(), MAX_DEFAULT_WORKERS)
+    with builders(scheduler) as (build, usual):
         for index, item in enumerate(items):
             if isinstance(item.job, Job):
                 models.setdefault(item.job.conversion, {})[index] = item.job

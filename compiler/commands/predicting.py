@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import codecs
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import click
 
-from compiler.commands.options import PATH, reports_failure
+from compiler.commands.options import PLACE, reports_failure
 
 
 def _read_maps(_: click.Context, __: click.Parameter, values: Sequence[str]) -> dict[str, str]:
@@ -26,18 +25,19 @@ def _read_encoding(_: click.Context, __: click.Parameter, value: str | None) -> 
         raise click.BadParameter(f"{value!r} is not a known text encoding.") from None
 
 
-def _read_folder(_: click.Context, __: click.Parameter, value: str) -> Path:
-    if "://" in value or not value:
-        raise click.BadParameter("give a local folder.")
-    return Path(value)
-
-
 @click.command()
-@click.argument("artifact", type=PATH)
-@click.argument("inputs", type=PATH, nargs=-1, required=True, metavar="INPUT...")
+@click.argument("artifact", type=PLACE)
+@click.argument("inputs", type=PLACE, nargs=-1, required=True, metavar="INPUT...")
 @click.option(
-    "-o", "--output-dir", "output", required=True, callback=_read_folder, metavar="DIR", help="A new or empty folder."
+    "-o",
+    "--output-dir",
+    "output",
+    required=True,
+    metavar="DIR",
+    help="A new or empty folder or s3:// prefix, or an odps:// table.",
 )
+@click.option("--parts", is_flag=True, help="Leave the result as ordered part files, and write _SUCCESS last.")
+@click.option("--overwrite", is_flag=True, help="Replace the rows that a MaxCompute table or partition holds.")
 @click.option("--keep", multiple=True, metavar="COLUMN", help="Carry this column into the result. May be repeated.")
 @click.option(
     "--map",
@@ -58,17 +58,27 @@ def _read_folder(_: click.Context, __: click.Parameter, value: str) -> Path:
 @click.option("--workers", type=click.IntRange(1, 4096), metavar="N", help="Shards at once. By default, one a core.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster, such as tcp://host:8786.")
 @reports_failure
-def predict(keep: Sequence[str], workers: int | None, scheduler: str | None, **options: Any) -> None:
-    """Run an artifact over Parquet and CSV tables.
+def predict(artifact: str, inputs: Sequence[str], output: str, keep: Sequence[str], **options: Any) -> None:
+    """Run an artifact over Parquet and CSV files, or MaxCompute tables.
 
-    Each INPUT is a file or a folder. DIR gets Parquet, with a row for each input row, in order. If a run is
-    interrupted, the same command resumes it.
+    Each INPUT is a file, a folder, an s3:// URI or an odps:// table. DIR gets Parquet, with a row for each input row,
+    in order. If a run is interrupted, the same command resumes it.
     """
     from compiler.predict import run
+    from compiler.predict.places import TableUri, read_place
     from compiler.predict.plan import Request
 
-    run.predict(Request(keep=list(dict.fromkeys(keep)), **options), workers, scheduler)
-    click.echo(options["output"])
+    model, destination = read_place(artifact), read_place(output)
+    if isinstance(model, TableUri):
+        raise click.UsageError("ARTIFACT is a local path or an s3:// URI.")
+    if options["parts"] and isinstance(destination, TableUri):
+        raise click.UsageError("--parts is for a folder or an s3:// prefix.")
+    if options["overwrite"] and not isinstance(destination, TableUri):
+        raise click.UsageError("--overwrite is for an odps:// table. Give a new or empty folder.")
+    workers, scheduler = options.pop("workers"), options.pop("scheduler")
+    tables = list(map(read_place, inputs))
+    run.predict(Request(model, tables, destination, list(dict.fromkeys(keep)), **options), workers, scheduler)
+    click.echo(destination)
 
 
 COMMANDS = (predict,)

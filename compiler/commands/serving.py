@@ -17,7 +17,7 @@ from compiler.request.quantities import MIB, read_amount, read_duration, read_si
 from compiler.serving import settings
 from compiler.serving.settings import host_name, read_condition
 
-_SERVE_EXTRA = ("httptools", "prometheus_client", "starlette", "uvicorn", "uvloop")
+_SERVE_EXTRA = ("PIL", "httptools", "prometheus_client", "starlette", "uvicorn", "uvloop")
 _STREAMED_PAYLOAD_MIB = 100  # SageMaker's largest, for a job that sets no limit
 _COUNT = click.IntRange(1)
 
@@ -51,6 +51,16 @@ condition_option = partial(click.option, type=read_condition, multiple=True, met
 idle_option = click.option(
     "--idle-unload", type=read_duration, metavar="SECONDS", help="Unload a model this long after its last request."
 )
+host_option = click.option(
+    "--host", default="127.0.0.1", metavar="ADDRESS", help="Where to listen. [default: 127.0.0.1]"
+)
+allow_host_option = click.option(
+    "--allow-host",
+    type=host_name,
+    multiple=True,
+    metavar="NAME",
+    help="Admit this name in Host and Origin, as a reverse proxy needs.",
+)
 rows_option = partial(
     click.option, "--max-batch-rows", type=click.IntRange(1, 2**31 - 1), default=settings.MAX_BATCH_ROWS, metavar="N"
 )
@@ -58,7 +68,7 @@ rows_option = partial(
 
 @click.command()
 @click.argument("root", type=PATH, required=False, metavar="ARTIFACT_OR_FOLDER")
-@click.option("--host", default="127.0.0.1", metavar="ADDRESS", help="Where to listen. [default: 127.0.0.1]")
+@host_option
 @click.option(
     "--port",
     type=click.IntRange(0, 65535),
@@ -67,13 +77,7 @@ rows_option = partial(
     metavar="N",
     help="0 takes any free one. [default: 8080]",
 )
-@click.option(
-    "--allow-host",
-    type=host_name,
-    multiple=True,
-    metavar="NAME",
-    help="Admit this name in Host and Origin, as a reverse proxy needs.",
-)
+@allow_host_option
 @idle_option
 @size_option("--memory-budget", help="Unload the least recently used models to stay within this.")
 @size_option("--max-body", default=_payload_limit, help=f"A larger body gets 413. [default: {settings.MAX_BODY_MIB}]")

@@ -14,7 +14,7 @@ from compiler.errors import InputError
 from compiler.request.job import Job
 from compiler.system.atomic import write_atomically
 from compiler.system.limits import MAX_UNPACKED_BYTES
-from compiler.system.locations import Location, S3Uri, local
+from compiler.system.locations import Location, S3Uri
 from compiler.system.stopping import Deadline
 from compiler.unpack import handover
 
@@ -67,8 +67,8 @@ def _copy_shared(archive: Path, shared: Path, folder: Path, deadline: Deadline) 
 
 def fetch_inputs(job: Job, folder: Path, deadline: Deadline) -> Job:
     """The same job, on local files."""
-    if job.shared_folder:
-        model = _copy_shared(local(job.model), job.shared_folder, folder / "download", deadline)
+    if job.shared_folder and isinstance(job.model, Path):
+        model = _copy_shared(job.model, job.shared_folder, folder / "download", deadline)
     else:
         model = _fetch(job.model, folder / "download", deadline)
     samples = job.sample_inputs and _fetch(job.sample_inputs, folder / "samples", deadline)
@@ -78,6 +78,8 @@ def fetch_inputs(job: Job, folder: Path, deadline: Deadline) -> Job:
 def write_file(content: BinaryIO, path: Path, shared: Path | None = None) -> None:
     """With `shared`, the file must lie within that folder."""
     try:
+        if shared:
+            handover.require_inside(path.parent, shared)
         path.parent.mkdir(parents=True, exist_ok=True)
         parent = handover.pinned(path.parent, shared) if shared else nullcontext(path.parent)
         with parent as folder, write_atomically(folder / path.name) as file:
@@ -87,11 +89,12 @@ def write_file(content: BinaryIO, path: Path, shared: Path | None = None) -> Non
 
 
 def publish(
-    content: BinaryIO, place: Location, kms_key: str | None, deadline: Deadline, shared: Path | None = None
+    content: BinaryIO, place: Location, kind: str, kms_key: str | None, deadline: Deadline, shared: Path | None = None
 ) -> None:
+    """`kind` is the content type."""
     if isinstance(place, S3Uri):
         from compiler.system import s3
 
-        s3.upload(content, place, kms_key, deadline)
+        s3.upload(content, place, kind, kms_key, deadline)
     else:
         write_file(content, place, shared)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from compiler.artifact.metadata import Text
+from compiler.artifact.metadata import Image, Text
 from compiler.artifact.signature import TensorSpec
 from compiler.ir.sizes import SizeRule
 from compiler.request.compiler_options import CompilerOptions
@@ -66,6 +66,7 @@ class SourceModel:
     broadcasts_free: bool = False  # it is the form for runs in which a free dimension of 1 is broadcast
     offsets: Mapping[str, Offsets] = field(default_factory=dict)  # by the name of the input
     tokenizer: Tokenizer | None = None
+    image: Image | None = None
     scratch: object = None  # a temporary folder that must last as long as this
 
     def amended(self, change: Callable[[SourceModel], SourceModel]) -> SourceModel:

@@ -38,7 +38,7 @@ def describe_build(job: Job, model: Converted, builds: Sequence[Build], rows: Se
     entries = zip(model.entries.items(), others, strict=True)
     created = datetime.fromtimestamp(job.build_time, UTC).replace(tzinfo=None)
     runtime = build.target.cpu.architecture.runtime_name
-    return {
+    metadata: Metadata = {
         **runtime_metadata(build.graph, build.target, build.program.device),
         "Model": build.graph.signature(model.source.details),
         "Entries": {name: other.graph.signature(entry.source.details) for (name, entry), other in entries},
@@ -57,6 +57,9 @@ def describe_build(job: Job, model: Converted, builds: Sequence[Build], rows: Se
         },
         "Verification": {"Mode": "skipped", "Reference": None, "Error": None, "Tolerance": None, "Samples": 0},
     }
+    if model.source.image:
+        metadata["Image"] = model.source.image
+    return metadata
 
 
 def write_metadata(metadata: RuntimeMetadata, folder: Path) -> None:

@@ -8,12 +8,12 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 import pyarrow as pa
 
 from compiler.errors import InputError
 from compiler.predict.csv_cells import BLOCK_BYTES, Block, Splitter, count_lines, end_of_lines
+from compiler.predict.files import File
 from compiler.predict.kept import widest_type
 from compiler.predict.numbers import lossless_type, shown_decimal
 from compiler.predict.tables import FileReader
@@ -24,6 +24,7 @@ from compiler.tables.records import MAX_RECORD_BYTES
 
 _TOTALS = re.compile(rb"[\s,;|\"]*((grand |sub-?)?totals?|sum)\b", re.I)
 _HEAD_BYTES = 1 << 16
+_REMOTE_BYTES = 4 << 20  # in a request
 _COMPRESSIONS = {
     b"\x1f\x8b": "gzip",
     **{b"BZh%d1AY" % level: "bz2" for level in range(1, 10)},
@@ -43,11 +44,11 @@ class CsvOptions:
 class CsvReader(FileReader):
     untyped = True
 
-    def __init__(self, path: Path, expected: Collection[str], options: CsvOptions) -> None:
+    def __init__(self, file: File, expected: Collection[str], options: CsvOptions) -> None:
         """Raises UnicodeError, here or in `scan`, if the file is not text in one encoding throughout."""
-        super().__init__(path)
-        with self._open() as file:
-            start = file.read(8)
+        super().__init__(file)
+        with file.open() as content:
+            start = content.read(8)
         self._compression = next((kind for magic, kind in _COMPRESSIONS.items() if start.startswith(magic)), None)
         self._options = options
         self._encoding: str | None = None  # for as long as all that was read is ASCII
@@ -88,12 +89,14 @@ class CsvReader(FileReader):
     @contextmanager
     def _text(self, offset: int = 0) -> Iterator[pa.NativeFile]:
         """As UTF-8."""
-        with self._open() as file:
-            stream = pa.CompressedInputStream(file, self._compression) if self._compression else file
-            stream = pa.transcoding_input_stream(stream, self._encoding or "utf-8", "utf-8")
-            if stream is file:
+        with self._file.open() as file:
+            can_seek = not self._compression and self._encoding in (None, "utf-8")
+            if can_seek:
                 file.seek(offset)
-            while stream is not file and offset and (passed := len(stream.read(min(offset, BLOCK_BYTES)))):
+            stream = pa.BufferedInputStream(file, _REMOTE_BYTES) if self.is_remote else file
+            stream = pa.CompressedInputStream(stream, self._compression) if self._compression else stream
+            stream = pa.transcoding_input_stream(stream, self._encoding or "utf-8", "utf-8")
+            while not can_seek and offset and (passed := len(stream.read(min(offset, BLOCK_BYTES)))):
                 offset -= passed
             yield stream
 
@@ -137,7 +140,7 @@ class CsvReader(FileReader):
             marked = b"." in data or (b"," in data and (self._layout.separator != "," or b'"' in data))
             names = self._columns if marked and not self.decimal else list(kept) or self._columns[:1]
             arrays, empty = self._splitter.cells(data, block, list(map(self.schema.get_field_index, names)))
-            if len(self.schema) == 1 and arrays[0].null_count:  # it writes a missing value as "", not as a blank line
+            if len(self._layout.names) == 1 and arrays[0].null_count:  # a missing value is "", and not a blank line
                 in_doubt = False
                 self.doubtful_row = None
             if empty and in_doubt and not self.doubtful_row:
@@ -177,11 +180,11 @@ class CsvReader(FileReader):
                     raise OSError("the file ends early")
                 yield block, data
 
-    def read(self, start: int, batch_rows: int) -> Iterator[pa.RecordBatch]:
+    def read(self, rows: range, batch_rows: int) -> Iterator[pa.RecordBatch]:
         columns = list(map(self.schema.get_field_index, self._columns))
-        for block, data in self._read_blocks(start):
+        for block, data in self._read_blocks(rows.start):
             batch = pa.record_batch(self._splitter.cells(data, block, columns)[0], self._columns)
-            yield batch.slice(max(start - block.row, 0))
+            yield batch.slice(max(rows.start - block.row, 0))
 
     def place(self, row: int) -> str:
         with suppress(OSError, IndexError):

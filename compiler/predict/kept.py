@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from compiler.errors import InputError
 from compiler.predict.numbers import is_text, parse
-from compiler.predict.tables import RowError, TableReader
+from compiler.predict.tables import Origin, RowError
 
 
 def widest_type(types: Collection[pa.DataType]) -> pa.DataType:
@@ -25,12 +25,12 @@ def _decoded(kind: pa.DataType) -> pa.DataType:
     return pa.string() if kind == pa.string_view() else kind
 
 
-def common_type(name: str, types: Mapping[TableReader, pa.DataType], is_feature: bool) -> pa.DataType:
+def common_type(name: str, types: Mapping[Origin, pa.DataType], is_feature: bool) -> pa.DataType:
     """A typed table has its way, if the text in the others fits."""
-    typed = list(dict.fromkeys(kind for table, kind in types.items() if not table.untyped and kind != pa.null()))
-    text = widest_type([kind for table, kind in types.items() if table.untyped])
+    typed = list(dict.fromkeys(kind for origin, kind in types.items() if not origin.untyped and kind != pa.null()))
+    text = widest_type([kind for origin, kind in types.items() if origin.untyped])
     text = pa.float64() if is_feature and text == pa.string() else text
-    if not typed and types and not any(table.untyped for table in types):
+    if not typed and types and not any(origin.untyped for origin in types):
         return pa.null()
     if not typed:
         return {pa.null(): pa.string(), pa.int32(): pa.int64()}.get(text, text)
@@ -44,19 +44,19 @@ def common_type(name: str, types: Mapping[TableReader, pa.DataType], is_feature:
     try:
         return pa.unify_schemas([pa.schema([(name, kind)]) for kind in kinds], promote_options="permissive").types[0]
     except pa.ArrowException:
-        examples = {kind: table for table, kind in types.items() if kind != pa.null()}
-        listed = " and ".join(f"{kind} in {table.name}" for kind, table in examples.items())
+        examples = {kind: origin for origin, kind in types.items() if kind != pa.null()}
+        listed = " and ".join(f"{kind} in {origin.name}" for kind, origin in examples.items())
         raise InputError(f"The kept column {name!r} has types that do not go together: {listed}.") from None
 
 
-def carry(cells: pa.Array, kind: pa.DataType, table: TableReader, stated: bool) -> pa.Array:
+def carry(cells: pa.Array, kind: pa.DataType, origin: Origin, stated: bool) -> pa.Array:
     if cells.type == kind:
         return cells
     if cells.null_count == len(cells):
         return pa.nulls(len(cells), kind)
-    if table.untyped and pa.types.is_floating(kind):
-        cells = parse(cells, False, table.decimal or ".", stated)
-    elif table.untyped and not is_text(_decoded(kind)):
+    if origin.untyped and pa.types.is_floating(kind):
+        cells = parse(cells, False, origin.decimal or ".", stated)
+    elif origin.untyped and not is_text(_decoded(kind)):
         cells = pc.utf8_trim_whitespace(cells)
         cells = pc.if_else(pc.equal(cells, ""), None, cells)
     try:

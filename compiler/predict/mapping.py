@@ -99,9 +99,15 @@ class Feed:
         return f"Input {self.input.name!r} takes {show_names(self.columns)}{padded}{order}"
 
 
+def named_columns(inputs: Sequence[Input], maps: Mapping[str, str], keep: Sequence[str]) -> set[str]:
+    """Those that the model or the command asks for. The name of a lone input, such as x, may be mere chance."""
+    mapped = [name for text in maps.values() for name in (text, *text.split(","))]
+    own = [it.name for it in inputs] if len(inputs) > 1 else []
+    return set(map(fold, [*keep, *mapped, *own, *(name for it in inputs for name in it.features)]))
+
+
 def expected_names(inputs: Sequence[Input], maps: Mapping[str, str], keep: Sequence[str]) -> set[str]:
-    mapped = (name for text in maps.values() for name in (text, *text.split(",")))
-    return set(map(fold, [*keep, *mapped, *(name for it in inputs for name in (it.name, *it.features))]))
+    return named_columns(inputs, maps, keep) | {fold(it.name) for it in inputs}
 
 
 def _from_columns(target: Input, chosen: Mapping[int, str], table: TableReader) -> Feed:

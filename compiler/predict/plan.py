@@ -17,9 +17,11 @@ from compiler.artifact.row_axis import find_row_axis, is_tabular, why_unproved
 from compiler.errors import InputError
 from compiler.predict import texts
 from compiler.predict.csv_file import CsvOptions
-from compiler.predict.inputs import list_files, open_table
-from compiler.predict.kept import common_type
-from compiler.predict.mapping import Feed, Input, Kind, choose_feeds, expected_names, feeds_for
+from compiler.predict.inputs import Listed, list_tables, open_table
+from compiler.predict.kept import common_type, widest_type
+from compiler.predict.mapping import Feed, Input, Kind, choose_feeds, expected_names, feeds_for, named_columns
+from compiler.predict.numbers import lossless_type
+from compiler.predict.places import Place
 from compiler.predict.scorer import Scorer
 from compiler.predict.source import Source
 from compiler.predict.tables import TableReader, with_retries
@@ -30,6 +32,7 @@ from compiler.runtime.names import show_names
 from compiler.runtime.neo_runtime import WIDE_ENTRY
 from compiler.runtime.tables import TableSchema
 from compiler.system import log
+from compiler.system.locations import Location
 from compiler.system.parallel import side_by_side
 from compiler.tables.names import Names
 
@@ -37,20 +40,22 @@ _BATCH_BYTES = 16 << 20
 _MAX_BATCH_ROWS = 1 << 14
 _PARTS = 64  # a part is what a killed run loses, and a step of the progress shown
 _MAX_PART_BATCHES = 16
-_MAX_PARTS = 10_000
+_SCANS_AT_ONCE = 8  # at least, since remote ones mostly wait
 
 
 @dataclass(frozen=True)
 class Request:
-    artifact: Path
-    inputs: Sequence[Path]
-    output: Path
+    artifact: Location
+    inputs: Sequence[Place]
+    output: Place
     keep: Sequence[str]
     maps: Mapping[str, str]
     decimal: str | None
     encoding: str | None
     empty_rows: str | None
     truncate: bool = False
+    parts: bool = False
+    overwrite: bool = False
 
 
 @dataclass(frozen=True)
@@ -58,7 +63,6 @@ class Plan:
     """None of it depends on the number of workers, so neither do the answers, nor can a resumed run's."""
 
     job: str  # a digest of all that decides the result
-    artifact: Path
     metadata: Mapping[str, Any]
     sources: Sequence[Source]
     scorer: Scorer | TextScorer
@@ -91,6 +95,16 @@ def _ceil(count: int, step: int) -> int:
     return -(-count // step)
 
 
+def _scan_columns(table: TableReader, *groups: Sequence[str]) -> dict[str, pa.DataType]:
+    """Takes the arguments of `TableReader.scan`, among which may be constants."""
+    features, numbers, kept = ([name for name in group if name not in table.constants] for group in groups)
+    features = features or table.schema.names[:1]  # rows are counted by their cells
+    types = with_retries(table.name, partial(table.scan, features, numbers, kept), attempts=table.attempts)
+    for name, value in table.constants.items():
+        types[name] = widest_type([lossless_type(pa.array([value], pa.string()), ".")])
+    return types
+
+
 class _Tables:
     """Opens and scans the request's files."""
 
@@ -99,15 +113,17 @@ class _Tables:
         self.inputs = inputs
         self.takes_text = takes_text
         self.expected = expected_names(inputs, request.maps, request.keep) | set(texts.USUAL_COLUMNS * takes_text)
+        self.named = named_columns(inputs, request.maps, request.keep)
         self.feeds: list[Feed] = []
 
-    def scan(self, path: Path, even_if_empty: bool = False) -> _Scanned | None:
+    def scan(self, listed: Listed, even_if_empty: bool = False) -> _Scanned | None:
         """The first table that gets this far chooses the feeds."""
         try:
-            return self._scan(path, even_if_empty)
+            return self._scan(listed, even_if_empty)
         except UnicodeError as error:
             tried = self.request.encoding or "UTF-8 or Windows-1252 throughout"
-            raise InputError(f"{path} is not text in {tried}. Give its encoding with --encoding.") from error
+            name = listed[0].name if isinstance(listed, tuple) else listed
+            raise InputError(f"{name} is not text in {tried}. Give its encoding with --encoding.") from error
 
     @property
     def reads_text(self) -> bool:
@@ -117,9 +133,9 @@ class _Tables:
         maps, keep = self.request.maps, self.request.keep
         return (self.takes_text and texts.text_feeds(maps, keep, table)) or choose_feeds(self.inputs, maps, keep, table)
 
-    def _scan(self, path: Path, even_if_empty: bool) -> _Scanned | None:
+    def _scan(self, listed: Listed, even_if_empty: bool) -> _Scanned | None:
         options = CsvOptions(self.request.encoding, self.request.decimal, self.request.empty_rows)
-        table = open_table(path, self.expected, options)
+        table = open_table(listed, self.expected, self.named, options)
         if not len(table.schema) or (not even_if_empty and with_retries(table.name, table.is_empty)):
             return None
         self.feeds = self.feeds or self._choose_feeds(table)
@@ -127,15 +143,17 @@ class _Tables:
         kept = Names(table.name, table.schema.names).find(self.request.keep, "for --keep")
         features = [name for feed in feeds for name in feed.columns]
         numbers = [name for feed in feeds for name in feed.numeric_columns]
-        types = with_retries(table.name, partial(table.scan, features, numbers, kept))
+        types = _scan_columns(table, features, numbers, kept)
         return _Scanned(table, feeds, kept, [types[name] for name in kept])
 
     def scan_all(self, threads: int) -> list[_Scanned]:
         """Files without rows count only where all are so."""
-        files = list_files(self.request.inputs, self.request.output)
+        files = list_tables(self.request.inputs, self.request.output)
+        if not all(isinstance(place, Path) for place in self.request.inputs):
+            threads = max(threads, _SCANS_AT_ONCE)
         for even_if_empty in (False, True):
-            for index, path in enumerate(files):
-                if first := self.scan(path, even_if_empty):
+            for index, listed in enumerate(files):
+                if first := self.scan(listed, even_if_empty):
                     return [first, *filter(None, side_by_side(self.scan, files[index + 1 :], threads))]
         return []
 
@@ -161,6 +179,8 @@ def _name_job(request: Request, model: Model, tables: Sequence[TableReader]) -> 
 
     versions = [with_retries(table.name, table.version) for table in tables]
     contents = side_by_side(lambda table: with_retries(table.name, table.digest), tables, model.threads)
+    if constants := [table.constants for table in tables if table.constants]:
+        contents.append(json.dumps(constants))
     first = digest_of(model.metadata, versions, request.keep, request.maps)
     return f"{first}-{digest_of(contents, request.empty_rows, *[True] * request.truncate)}"
 
@@ -171,7 +191,7 @@ def _kept_fields(keep: Sequence[str], scanned: Sequence[_Scanned], outputs: Sequ
         is_feature = all(
             any(it.kept[i] in f.numeric_columns for f in it.feeds if f.kind is Kind.CELLS) for it in scanned
         )
-        kind, title = common_type(name, {it.table: it.types[i] for it in scanned}, is_feature), name
+        kind, title = common_type(name, {it.table.origin(it.kept[i]): it.types[i] for it in scanned}, is_feature), name
         while title in outputs or (title != name and title in keep):
             title = f"input_{title}"
         if title != name:
@@ -180,11 +200,11 @@ def _kept_fields(keep: Sequence[str], scanned: Sequence[_Scanned], outputs: Sequ
     return fields
 
 
-def _sizes(rows: int, row_bytes: int, call_rows: int) -> tuple[int, int]:
+def _sizes(rows: int, row_bytes: int, call_rows: int, most_parts: int) -> tuple[int, int]:
     """The rows of a batch and of a part. Each is a whole number of calls, so that only the last call is short."""
     calls = max(min(_BATCH_BYTES // max(row_bytes, 1), _MAX_BATCH_ROWS, _ceil(rows, _PARTS)) // call_rows, 1)
     batch = calls * call_rows
-    batches = max(min(rows // (_PARTS * batch), _MAX_PART_BATCHES), _ceil(rows, _MAX_PARTS * batch), 1)
+    batches = max(min(rows // (_PARTS * batch), _MAX_PART_BATCHES), _ceil(rows, most_parts * batch), 1)
     return batch, batches * batch
 
 
@@ -225,7 +245,8 @@ def _wide_outputs(metadata: Mapping[str, Any]) -> list[dict[str, Any]]:
     return [declared | wide for declared, wide in pairs]
 
 
-def make_plan(request: Request, model: Model) -> Plan:
+def make_plan(request: Request, model: Model, artifact: Path, most_parts: int) -> Plan:
+    """`artifact` is the model's file on this machine."""
     signature = model.metadata["Model"]
     inputs = [Input.of(spec) for spec in signature["Inputs"]]
     if not inputs:
@@ -248,7 +269,7 @@ def make_plan(request: Request, model: Model) -> Plan:
         scanned = [replace(it, feeds=_in_float64(it.feeds)) for it in scanned]
     scorer: Scorer | TextScorer
     if tables.reads_text:
-        scorer = TextScorer(request.artifact, model.metadata, request.truncate)
+        scorer = TextScorer(artifact, model.metadata, request.truncate)
     else:
         scorer = Scorer(signature, axis, tables.feeds if flags is None else _in_float64(tables.feeds), flags)
         if scorer.alone:
@@ -259,7 +280,8 @@ def make_plan(request: Request, model: Model) -> Plan:
     sources = [Source(it.table, it.feeds, it.kept, types, stated, may_pad) for it in scanned if it.table.rows]
     rows, sizes = sum(source.table.rows for source in sources), (1, 1)
     if rows:
-        sizes = _sizes(rows, scorer.row_bytes() + max(it.table.row_bytes for it in sources), scorer.call_rows())
+        row_bytes = scorer.row_bytes() + max(it.table.row_bytes for it in sources)
+        sizes = _sizes(rows, row_bytes, scorer.call_rows(), most_parts)
     schema = pa.schema([*kept, *(output.field for output in scorer.outputs)])
     job = _name_job(request, model, [it.table for it in scanned])
-    return Plan(job, request.artifact.resolve(), model.metadata, sources, scorer, schema, rows, *sizes)
+    return Plan(job, model.metadata, sources, scorer, schema, rows, *sizes)

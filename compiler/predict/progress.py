@@ -9,9 +9,12 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
+from compiler.errors import InputError
 from compiler.system import log
+from compiler.system.stopping import Stop
 
 _POLL_SECONDS = 0.2
+_REMOTE_POLL_SECONDS = 2
 
 
 class _Lines:
@@ -36,15 +39,15 @@ def _bar(stack: ExitStack, done: int, total: int) -> Callable[[int], None]:
 
 
 @contextmanager
-def show_progress(count: Callable[[], int], total: int) -> Iterator[None]:
+def show_progress(count: Callable[[], int], total: int, is_remote: bool) -> Iterator[None]:
     console, ended = log.console(sys.stderr), threading.Event()
     with ExitStack() as stack:
         live = not log.as_json and console.is_interactive and console.encoding.startswith("utf")
         show = _bar(stack, count(), total) if live else _Lines(total)
 
         def watch() -> None:
-            while not ended.wait(_POLL_SECONDS):
-                with suppress(OSError):
+            while not ended.wait(_REMOTE_POLL_SECONDS if is_remote else _POLL_SECONDS):
+                with suppress(OSError, InputError, Stop):
                     show(count())
 
         show(count())

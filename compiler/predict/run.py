@@ -10,15 +10,19 @@ from contextlib import ExitStack
 import numpy as np
 
 from compiler.errors import InputError
-from compiler.predict.parquet import RESULT_NAME, ParquetWriter
+from compiler.predict.destinations import Destination, Parts, Receipts
+from compiler.predict.files import LocalFolder
+from compiler.predict.folder_result import FolderResult
+from compiler.predict.places import TableUri
 from compiler.predict.plan import Plan, Request, make_plan
 from compiler.predict.process import run_in_process
 from compiler.predict.progress import show_progress
-from compiler.predict.shard import Shard, load_model, run_on_cluster
-from compiler.predict.staging import Staging, check_ours, claim, clear, stage
-from compiler.predict.tables import TableWriter, with_retries
+from compiler.predict.shard import Shard, load_model, local_artifact, run_on_cluster
+from compiler.predict.tables import with_retries
 from compiler.system import log
+from compiler.system.locations import Location, S3Uri
 from compiler.system.parallel import side_by_side
+from compiler.system.stopping import Stop, stop_when
 
 MAX_DEFAULT_WORKERS = 16  # each holds the model; further cores become threads
 _SHARDS_PER_WORKER = 4  # so that one slow range does not leave the others idle
@@ -33,7 +37,7 @@ def _split(plan: Plan, pending: Sequence[int], workers: int) -> list[list[int]]:
     return [parts.tolist() for parts in np.array_split(pending, count)]
 
 
-def _on_cluster(stack: ExitStack, scheduler: str) -> tuple[Callable[[Shard], None], int]:
+def _on_cluster(stack: ExitStack, scheduler: str) -> tuple[Callable[[Shard], Receipts], int]:
     from compiler.system.cluster import connect
     from compiler.version import code_digest
 
@@ -41,15 +45,19 @@ def _on_cluster(stack: ExitStack, scheduler: str) -> tuple[Callable[[Shard], Non
     return lambda shard: cluster.call(run_on_cluster, code_digest(), pickle.dumps(shard)), cluster.slots()
 
 
-def _score(plan: Plan, staging: Staging, cores: int, workers: int | None, scheduler: str | None) -> None:
+def _score(
+    plan: Plan, artifact: Location, store: Parts, cores: int, workers: int | None, scheduler: str | None
+) -> Receipts:
+    receipts: dict[int, str] = {}
+
     def stored_rows() -> int:
-        return sum(len(plan.rows_of(part)) for part in staging.finished())
+        return sum(len(plan.rows_of(part)) for part in store.finished().union(list(receipts)))
 
     if done := stored_rows():
         log.say(f"Resuming, with {done:,} of {plan.rows:,} rows done", event="resumed", rows=done, total=plan.rows)
-    if not (pending := sorted(set(plan.parts) - staging.finished())):
-        return
-    failures: list[Exception] = []
+    if not (pending := sorted(set(plan.parts) - store.finished())):
+        return receipts
+    failures: list[BaseException] = []
     with ExitStack() as stack:
         if scheduler:
             run, slots = _on_cluster(stack, scheduler)
@@ -62,43 +70,47 @@ def _score(plan: Plan, staging: Staging, cores: int, workers: int | None, schedu
         def attempt(parts: Sequence[int]) -> None:
             try:
                 if not failures:
-                    run(Shard(plan, staging, parts, threads))
-            except Exception as error:
+                    with stop_when(lambda: bool(failures)):
+                        receipts.update(run(Shard(plan, artifact, store, parts, threads)))
+            except (Exception, Stop) as error:
                 failures.append(error)
-                staging.lease.unlink(missing_ok=True)  # which stops the others
 
-        with show_progress(stored_rows, plan.rows):
+        with show_progress(stored_rows, plan.rows, store.is_remote):
             side_by_side(attempt, _split(plan, pending, workers), workers)
             if failures:
                 raise failures[0]
-            if not staging.lease.exists():
-                raise InputError(f"{staging.lease.parent} was removed, or taken by another run, during this one.")
+            if not store.are_wanted():
+                raise InputError(f"The work in {store.name} was removed, or taken by another run, during this one.")
+    return receipts
+
+
+def _destination(request: Request) -> Destination:
+    if isinstance(request.output, TableUri):
+        from compiler.predict.maxcompute.writing import TableResult
+
+        return TableResult(request.output, request.overwrite, request.inputs)
+    if isinstance(request.output, S3Uri):
+        from compiler.predict.s3 import S3Folder
+
+        return FolderResult(S3Folder(request.output), request.parts)
+    return FolderResult(LocalFolder(request.output), request.parts)
 
 
 def predict(request: Request, workers: int | None, scheduler: str | None) -> None:
-    started, folder = time.monotonic(), request.output
-    with claim(folder):
-        writer: TableWriter = ParquetWriter(folder)
-        committed = writer.committed_job()
-        check_ours(folder, RESULT_NAME if committed else None)
-        with load_model(request.artifact, None) as model:
-            plan, cores = make_plan(request, model), model.threads
-        if committed and plan.may_be(committed):
-            unchecked = "An earlier neo-compile wrote the result, and did not record the tables' whole content"
-            log.say(f"{unchecked}, so it is computed again.", "warning")
-            committed = None
-        if committed and committed != plan.job:
-            raise InputError(
-                f"{folder} holds the finished result of other inputs, options or another artifact. "
-                "Delete it, or choose another folder."
-            )
-        if not committed:
-            with stage(folder, plan) as staging:
-                _score(plan, staging, cores, workers, scheduler)
-                for table in (source.table for source in plan.sources):
-                    with_retries(table.name, table.check_unchanged)
-                writer.commit(plan.job, plan.schema, staging.read(plan))
-        clear(folder)
+    started = time.monotonic()
+    destination = _destination(request)
+    with destination.claim(), local_artifact(request.artifact) as path:
+        with load_model(path, request.artifact, None) as model:
+            plan = make_plan(request, model, path, destination.most_parts)
+            cores = model.threads
+        was_finished = destination.is_finished(plan)
+        if not was_finished:
+            artifact = request.artifact if scheduler and isinstance(request.artifact, S3Uri) else path.resolve()
+            with destination.stage(plan) as store:
+                receipts = _score(plan, artifact, store, cores, workers, scheduler)
+                side_by_side(lambda it: with_retries(it.table.name, it.table.check_unchanged), plan.sources, cores)
+                destination.commit(plan, receipts)
     rows = f"{plan.rows:,} {'row' if plan.rows == 1 else 'rows'}"
-    text = f"Already finished, with {rows}" if committed else f"Predicted {rows} in {time.monotonic() - started:.1f} s"
+    seconds = time.monotonic() - started
+    text = f"Already finished, with {rows}" if was_finished else f"Predicted {rows} in {seconds:.1f} s"
     log.say(text, "success", "predicted", rows=plan.rows)

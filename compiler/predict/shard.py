@@ -4,32 +4,50 @@ from __future__ import annotations
 
 import itertools
 import pickle
+import time
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
 
 from compiler.errors import InputError
+from compiler.predict.destinations import Parts, Receipts
+from compiler.predict.files import cannot_write
 from compiler.predict.plan import Plan
 from compiler.predict.source import Source
-from compiler.predict.staging import Staging, cannot_write
-from compiler.predict.tables import RowError
+from compiler.predict.tables import RowError, with_retries
 from compiler.runtime import Model, ModelError
+from compiler.system.locations import Location, S3Uri
 from compiler.system.stopping import raise_if_stopped
+
+_REMOTE_POLL_SECONDS = 2
 
 
 class _CalledOffError(Exception):
     """The run was stopped, or another shard failed."""
 
 
-def load_model(artifact: Path, threads: int | None) -> Model:
-    if not artifact.exists():
+@contextmanager
+def local_artifact(artifact: Location) -> Iterator[Path]:
+    if isinstance(artifact, S3Uri):
+        from compiler.predict import s3
+
+        with s3.downloaded(artifact) as copy:
+            yield copy
+    elif artifact.exists():
+        yield artifact
+    else:
         raise InputError(f"The artifact {artifact} does not exist.")
+
+
+def load_model(path: Path, artifact: Location, threads: int | None) -> Model:
+    """`path` is the artifact, or a copy of it."""
     try:
-        return Model(artifact, threads)
+        return Model(path, threads)
     except ModelError as error:
-        raise InputError(str(error)) from error
+        raise InputError(str(error).replace(str(path), str(artifact))) from error
 
 
 def _join(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
@@ -65,40 +83,51 @@ def _overlaps(sources: Sequence[Source], rows: range) -> Iterator[tuple[Source, 
 @dataclass(frozen=True)
 class Shard:
     plan: Plan
-    staging: Staging
+    artifact: Location
+    store: Parts
     parts: Sequence[int]
     threads: int
 
-    def run(self) -> None:
+    def run(self) -> Receipts:
         """It may be run again after any interruption."""
-        plan = self.plan
-        with load_model(plan.artifact, self.threads) as model:
-            if model.metadata != plan.metadata:
-                raise InputError(f"The artifact {plan.artifact} changed during the run. Run the command again.")
-            pending = [part for part in self.parts if not self.staging.path(part).exists()]
+        receipts: dict[int, str] = {}
+        with ExitStack() as stack:
+            path = stack.enter_context(local_artifact(self.artifact))
+            model = stack.enter_context(load_model(path, self.artifact, self.threads))
+            if model.metadata != self.plan.metadata:
+                raise InputError(f"The artifact {self.artifact} changed during the run. Run the command again.")
+            pending = sorted(set(self.parts) - self.store.finished())
             try:
                 for _, pairs in itertools.groupby(enumerate(pending), lambda pair: pair[1] - pair[0]):
-                    self._run_consecutive(model, [part for _, part in pairs])
+                    receipts |= self._run_consecutive(model, [part for _, part in pairs])
             except (_CalledOffError, OSError) as error:
-                if isinstance(error, OSError) and self.staging.lease.exists():
-                    raise cannot_write(self.staging.lease.parents[1], error) from error
+                if isinstance(error, OSError) and self.store.are_wanted():
+                    raise cannot_write(self.store.name, error) from error
+        return receipts
 
-    def _run_consecutive(self, model: Model, parts: Sequence[int]) -> None:
+    def _run_consecutive(self, model: Model, parts: Sequence[int]) -> Receipts:
         """In one pass, since reaching a row can mean decoding all that come before it."""
         plan = self.plan
         results = self._score(model, range(plan.rows_of(parts[0]).start, plan.rows_of(parts[-1]).stop))
-        for part in parts:
-            batches = len(plan.rows_of(part)[:: plan.batch_rows])
-            self.staging.write(part, plan.schema, itertools.islice(results, batches))
+        return {part: self.store.write(part, plan.schema, self._part(part, results)) for part in parts}
+
+    def _part(self, part: int, results: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        rows = self.plan.rows_of(part)
+        yield from itertools.islice(results, len(rows[:: self.plan.batch_rows]))
+        for source, _, _ in _overlaps(self.plan.sources, rows):
+            with_retries(source.table.name, source.table.check_unchanged)
 
     def _score(self, model: Model, rows: range) -> Iterator[pa.RecordBatch]:
         plan, kept = self.plan, len(self.plan.schema) - len(self.plan.scorer.outputs)
         pieces = (it.read(start, stop, plan.batch_rows) for it, start, stop in _overlaps(plan.sources, rows))
         batches = in_batches(itertools.chain.from_iterable(pieces), plan.batch_rows)
+        next_poll = 0.0
         for first, batch in zip(rows[:: plan.batch_rows], batches, strict=True):
             raise_if_stopped()
-            if not self.staging.lease.exists():
-                raise _CalledOffError
+            if time.monotonic() >= next_poll:
+                if not self.store.are_wanted():
+                    raise _CalledOffError
+                next_poll = time.monotonic() + _REMOTE_POLL_SECONDS * self.store.is_remote
             try:
                 outputs = plan.scorer.score(model, batch.columns[kept:])
             except RowError as error:
@@ -107,16 +136,17 @@ class Shard:
             yield pa.record_batch([*batch.columns[:kept], *outputs], schema=plan.schema)
 
 
-def run_on_cluster(code: str, request: bytes) -> None:
+def run_on_cluster(code: str, request: bytes) -> Receipts:
     """Runs on a Dask worker. The shard stays pickled until we know that both sides mean the same by it."""
     from compiler.version import code_digest
 
     if code != code_digest():
         raise InputError("The cluster's worker has another version of neo-compile. Install the same on every machine.")
     shard: Shard = pickle.loads(request)
-    if not shard.staging.lease.exists():
+    lacks_artifact = isinstance(shard.artifact, Path) and not shard.artifact.exists()
+    if lacks_artifact or not shard.store.are_wanted():
         raise InputError(
-            f"The cluster's worker cannot see {shard.staging.lease.parents[1]}. The artifact, the inputs and the "
-            "output must be on a file system that every worker shares, under the same paths."
+            f"The cluster's worker cannot see {shard.artifact if lacks_artifact else shard.store.name}. Whatever is "
+            "not in S3 or MaxCompute must be on a file system that every worker shares, under the same paths."
         )
-    shard.run()
+    return shard.run()

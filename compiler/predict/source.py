@@ -72,6 +72,8 @@ class Source:
     def read(self, start: int, stop: int, batch_rows: int) -> Iterator[pa.RecordBatch]:
         """The kept columns, and then one for each feed that has columns, as lists nested to its input's shape."""
         for batch in read_rows(self.table, start, stop, batch_rows):
+            for name, value in self.table.constants.items():
+                batch = batch.append_column(name, pa.repeat(pa.scalar(value, pa.string()), len(batch)))
             try:
                 columns = list(self._convert(batch))
             except RowError as error:
@@ -85,7 +87,7 @@ class Source:
     def _convert(self, batch: pa.RecordBatch) -> Iterator[pa.Array]:
         for name, kind in zip(self.kept, self.kept_types, strict=True):
             with _in_column(name):
-                cells = carry(batch[name], kind, self.table, self.decimal_stated)
+                cells = carry(batch[name], kind, self.table.origin(name), self.decimal_stated)
             yield cells
         for feed in self.feeds:
             if feed.kind is Kind.CELLS:
@@ -100,7 +102,7 @@ class Source:
     def _texts(self, batch: pa.RecordBatch, name: str) -> pa.Array:
         """CSV has one spelling for an empty text and for none."""
         cells = batch[name].cast(pa.large_string())
-        if cells.null_count and not self.table.untyped:
+        if cells.null_count and not self.table.origin(name).untyped:
             raise RowError(first_true(cells.is_null()) or 0, f"column {name!r} is null, where the model needs a text")
         return cells.fill_null("")
 
@@ -110,7 +112,7 @@ class Source:
         plain = {at: name for at, name in read.items() if at not in target.categories}
         dense = np.zeros((target.width or len(read), len(batch)), target.dtype)
         together = None
-        if len(batch) < _FEW_ROWS and plain:
+        if len(batch) < _FEW_ROWS and plain and self.table.constants.keys().isdisjoint(plain.values()):
             together = self._all_at_once(batch.select(list(plain.values())).columns, dense.dtype)
         if together is not None:
             dense[list(plain)] = together
@@ -121,7 +123,7 @@ class Source:
                     dense[at] = self._codes(batch[name], Feature(name, target.name, at, target.categories[at]))
                 elif together is None:
                     with _in_column(name):
-                        dense[at] = self._numbers(batch[name], dense.dtype)
+                        dense[at] = self._numbers(batch[name], dense.dtype, name)
             except RowError as error:
                 problems.append(error)
         if problems:
@@ -130,7 +132,7 @@ class Source:
 
     def _codes(self, cells: pa.Array, feature: Feature) -> np.ndarray:
         assert feature.categories
-        if not self.table.untyped:
+        if not self.table.origin(feature.name).untyped:
             column = read_column(cells)
         elif feature.categories.is_read_as_text:
             column = read_column(cells)
@@ -139,14 +141,14 @@ class Source:
             )
         else:
             with _in_column(feature.name):
-                column = read_column(self._numbers(cells, np.dtype("float64")))
+                column = read_column(self._numbers(cells, np.dtype("float64"), feature.name))
         try:
             return feature.numbers(column)
         except UnfitCellError as error:
             raise RowError(error.row, error.problem) from None
 
-    def _numbers(self, cells: pa.Array, dtype: np.dtype[Any]) -> np.ndarray:
-        return to_numbers(cells, dtype, self.table.decimal or ".", self.decimal_stated)
+    def _numbers(self, cells: pa.Array, dtype: np.dtype[Any], column: str = "") -> np.ndarray:
+        return to_numbers(cells, dtype, self.table.origin(column).decimal or ".", self.decimal_stated)
 
     def _all_at_once(self, columns: Sequence[pa.Array], dtype: np.dtype[Any]) -> np.ndarray | None:
         """A wide table's batches are short, so a call for each column would cost more than its cells do.

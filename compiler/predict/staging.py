@@ -3,132 +3,150 @@
 from __future__ import annotations
 
 import json
-import os
+import re
 import secrets
-import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
+from fnmatch import filter as matching
+from typing import Any
 
 import pyarrow as pa
 
 from compiler.errors import InputError
+from compiler.predict import parquet
+from compiler.predict.destinations import Parts
+from compiler.predict.files import Folder
 from compiler.predict.plan import Plan
-from compiler.runtime.names import show_names
 from compiler.system import log
-from compiler.system.atomic import LEFTOVERS, write_atomically
-from compiler.system.scratch import folder_lock
+from compiler.system.atomic import LEFTOVERS
 from compiler.version import VERSION
 
 FORMAT_VERSION = 1
 STAGING_NAME = ".neo-predict"
-_RECORD_NAME = "progress.json"
+PUBLISHED = re.compile(r"part-(\d{5})\.parquet")
+_RECORD = f"{STAGING_NAME}/progress.json"
+
+
+def published_name(part: int) -> str:
+    return f"part-{part:05}.parquet"
 
 
 @dataclass(frozen=True)
-class Staging:
+class Staging(Parts):
     """A cluster's workers can outlive a killed run. They stop when its lease goes, and write only to its own parts."""
 
-    parts: Path
-    lease: Path
+    folder: Folder
+    own: str  # the job's folder of parts
+    lease: str
+    stays_in_parts: bool
 
-    def path(self, part: int) -> Path:
-        return self.parts / f"{part}.arrows"
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return self.folder.name
+
+    @property
+    def is_remote(self) -> bool:  # type: ignore[override]
+        return self.folder.is_remote
+
+    def path(self, part: int) -> str:
+        return f"{self.own}/{part}.{'parquet' if self.stays_in_parts else 'arrows'}"
+
+    def published(self) -> set[int]:
+        found = map(PUBLISHED.fullmatch, self.folder.names() if self.stays_in_parts else ())
+        return {int(match[1]) for match in found if match}
 
     def finished(self) -> set[int]:
-        return {int(path.stem) for path in self.parts.glob("[0-9]*.arrows")}
+        stems = (name.partition(".")[0] for name in self.folder.names(self.own))
+        return {int(stem) for stem in stems if stem.isdecimal()} | self.published()
 
-    def write(self, part: int, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
-        with write_atomically(self.path(part)) as file, pa.ipc.new_stream(file, schema) as writer:
-            for batch in batches:
-                writer.write_batch(batch)
+    def write(self, part: int, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> str:
+        if self.stays_in_parts:
+            with self.folder.writing(self.path(part), parquet.CONTENT_TYPE) as file:
+                parquet.write_parquet(file, schema, batches)
+        else:
+            with self.folder.writing(self.path(part), "application/vnd.apache.arrow.stream") as file:
+                with pa.ipc.new_stream(file, schema) as writer:
+                    for batch in batches:
+                        writer.write_batch(batch)
+        return ""
 
     def read(self, plan: Plan) -> Iterator[pa.RecordBatch]:
         for part in plan.parts:
             rows = 0
-            with suppress(OSError, pa.ArrowInvalid), pa.OSFile(os.fsencode(self.path(part))) as file:
+            with suppress(OSError, pa.ArrowInvalid), self.folder.reading(self.path(part)) as file:
                 for batch in pa.ipc.open_stream(file):
                     rows += len(batch)
                     yield batch
             if rows != len(plan.rows_of(part)):
-                self.path(part).unlink(missing_ok=True)
-                raise InputError(f"The stored part {self.path(part)} was damaged. Run the command again to redo it.")
+                self.folder.delete(self.path(part))
+                place = f"{self.name.rstrip('/')}/{self.path(part)}"
+                raise InputError(f"The stored part {place} was damaged. Run the command again to redo it.")
+
+    def are_wanted(self) -> bool:
+        return self.folder.holds(self.lease)
 
 
-def cannot_write(folder: Path, error: OSError) -> InputError:
-    return InputError(f"Cannot write to {folder}: {os.strerror(error.errno) if error.errno else error}.")
-
-
-def check_ours(folder: Path, result: str | None) -> None:
-    """`result` names the file of a result that we wrote."""
-    ours = (STAGING_NAME, result, "lost+found")
-    if others := sorted(it.name for it in folder.iterdir() if it.name not in ours and not it.match(LEFTOVERS)):
-        raise InputError(f"The output folder {folder} already holds {show_names(others)}. Choose a new or empty one.")
-
-
-@contextmanager
-def claim(folder: Path) -> Iterator[None]:
-    """Makes the folder and locks it. A run that stores nothing leaves no folder behind."""
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"The output {folder} is a file. Give a folder.")
-    made = not folder.exists()
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with folder_lock(folder) as held:
-            if not held:
-                raise InputError(f"Another run is writing to {folder}. Wait for it, or choose another folder.")
-            try:
-                yield
-            finally:
-                with suppress(OSError):
-                    if made:
-                        folder.rmdir()
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise cannot_write(folder, error) from error
-
-
-def clear(folder: Path) -> None:
-    shutil.rmtree(folder / STAGING_NAME, ignore_errors=True)
-    for path in folder.glob(LEFTOVERS):
-        path.unlink()
-
-
-def _stored_record(path: Path) -> dict[str, object]:
-    try:
-        record = dict(json.loads(path.read_bytes()))
-        if int(record["FormatVersion"]) > FORMAT_VERSION:
-            raise InputError(f"A later neo-compile left {path.parent}. Finish the run with that one, or delete it.")
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
+def read_record(folder: Folder, name: str, latest_version: int) -> dict[str, Any]:
+    """Empty unless the file is a record of ours."""
+    if not folder.holds(name):
         return {}
+    try:
+        with folder.reading(name) as file:
+            record = dict(json.loads(file.read()))
+        version = int(record["FormatVersion"])
+    except (ValueError, KeyError, TypeError):
+        return {}
+    if version > latest_version:
+        raise InputError(f"A later neo-compile left its work in {folder.name}. Run that one, or delete the work.")
     return record
 
 
-@contextmanager
-def stage(folder: Path, plan: Plan) -> Iterator[Staging]:
+def write_record(folder: Folder, name: str, record: dict[str, Any]) -> None:
+    with folder.writing(name, "application/json") as file:
+        file.write(json.dumps(record).encode())
+
+
+def was_publishing(folder: Folder) -> bool:
+    """Whether the part files in the folder may be those of an unfinished run."""
+    return bool(read_record(folder, _RECORD, FORMAT_VERSION).get("StaysInParts"))
+
+
+def clear(folder: Folder) -> None:
+    folder.delete_all(STAGING_NAME)
+    for name in matching(folder.names(), LEFTOVERS):
+        folder.delete(name)
+
+
+def _why_afresh(record: dict[str, Any], wanted: dict[str, Any], plan: Plan) -> str | None:
+    if any(record.get(key) != value for key, value in wanted.items()) or not str(record.get("Parts")).isalnum():
+        return "The inputs, the artifact, the options or neo-compile changed"
+    tables = [source.table for source in plan.sources if source.table.session]
+    sessions = record.get("Sessions", [])
+    if len(sessions) != len(tables) or not all(map(lambda table, old: table.rejoin(old), tables, sessions)):
+        return "A table's read session has expired"
+    return None
+
+
+def open_staging(folder: Folder, plan: Plan, stays_in_parts: bool) -> Staging:
     """Keeps the parts of an earlier run only if that was this very job."""
-    root = folder.resolve() / STAGING_NAME
     wanted = {"FormatVersion": FORMAT_VERSION, "CompilerVersion": VERSION, "Job": plan.job, "PartRows": plan.part_rows}
-    record = _stored_record(root / _RECORD_NAME)
-    if {key: record.get(key) for key in wanted} != wanted or not str(record.get("Parts")).isalnum():
+    wanted["StaysInParts"] = stays_in_parts or None
+    record = read_record(folder, _RECORD, FORMAT_VERSION)
+    if why := _why_afresh(record, wanted, plan):
         if record:
-            changed = "The inputs, the artifact, the options or neo-compile changed"
-            log.say(f"{changed} since the unfinished run in {folder}, so this one starts afresh.", "warning")
+            log.say(f"{why} since the unfinished run in {folder.name}, so this one starts afresh.", "warning")
+        for name in filter(PUBLISHED.fullmatch, folder.names()):
+            folder.delete(name)
         clear(folder)
-        root.mkdir(exist_ok=True)
-        record = {**wanted, "Parts": secrets.token_hex(8)}
-        with write_atomically(root / _RECORD_NAME) as file:
-            file.write(json.dumps(record).encode())
-    staging = Staging(root / str(record["Parts"]), root / f"{secrets.token_hex(8)}.lease")
-    staging.parts.mkdir(exist_ok=True)
-    for lease in root.glob("*.lease"):
-        lease.unlink()
-    staging.lease.touch()
-    try:
-        yield staging
-    finally:
-        staging.lease.unlink(missing_ok=True)
-        if not staging.finished():
-            clear(folder)
+        folder.make(STAGING_NAME)
+        sessions = [source.table.session for source in plan.sources if source.table.session]
+        record = {**wanted, "Parts": secrets.token_hex(8), "Sessions": sessions}
+        write_record(folder, _RECORD, record)
+    own = f"{STAGING_NAME}/{record['Parts']}"
+    staging = Staging(folder, own, f"{STAGING_NAME}/{secrets.token_hex(8)}.lease", stays_in_parts)
+    folder.make(own)
+    for lease in matching(folder.names(STAGING_NAME), "*.lease"):
+        folder.delete(f"{STAGING_NAME}/{lease}")
+    write_record(folder, staging.lease, {})
+    return staging

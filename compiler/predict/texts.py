@@ -60,15 +60,15 @@ def in_table(table: TableReader, feeds: Sequence[Feed]) -> list[Feed]:
 
 
 @lru_cache(1)
-def _text_model(artifact: Path, model: Model) -> TextModel:
-    return TextModel(model.metadata, read_tokenizer(artifact, model.metadata))
+def _text_model(scorer: TextScorer, model: Model) -> TextModel:
+    return TextModel(model.metadata, scorer.tokenizer)
 
 
 class TextScorer:
     """A classifier gives each row's label and score, and then its logits."""
 
     def __init__(self, artifact: Path, metadata: Mapping[str, Any], truncate: bool) -> None:
-        self.artifact = artifact.resolve()
+        self.tokenizer = read_tokenizer(artifact, metadata)
         self.truncate = truncate
         spec = metadata["Model"]["Outputs"][0]
         shape = ("tokens", spec["shape"][-1]) if metadata["Text"]["Task"] == "features" else (spec["shape"][-1],)
@@ -93,7 +93,7 @@ class TextScorer:
             raise RowError(row, f"{str(error)[0].lower()}{str(error)[1:]}{advice}") from error
 
     def score(self, model: Model, columns: Sequence[pa.Array]) -> list[pa.Array]:
-        text_model = _text_model(self.artifact, model)
+        text_model = _text_model(self, model)
         rows = zip(*(column.to_pylist() for column in columns), strict=True)
         encoded = [self._encode(text_model, row, texts) for row, texts in enumerate(rows)]
         try:

@@ -64,7 +64,7 @@ class Job:
     cache: bool
     kms_key: str | None  # that encrypts what goes to S3
     build_time: int  # every timestamp in the artifact
-    shared_folder: Path | None = None  # a sidecar's, where no link may lead the model or the artifact outside
+    shared_folder: Path | None = None  # from which no link may lead a local model or artifact outside
 
     @staticmethod
     def create(model: PathLike, **given: Any) -> Job:

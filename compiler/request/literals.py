@@ -14,6 +14,7 @@ from typing import Any
 from compiler.system.text import decode
 
 MAX_CHARACTERS = 1 << 18
+FILE_NAME = re.compile(r"[\s\ufeff]*@(.*)", re.DOTALL)  # whatever `read_literal` would take for one
 _WORDS = {"null": None, "true": True, "false": False}
 _PLAIN = str.maketrans({0x201C: '"', 0x201D: '"', 0x2018: "'", 0x2019: "'", 0xA0: " ", 0x2212: "-"})
 

@@ -37,7 +37,7 @@ _JSON_AS_TEXT = ("DataInputConfig", "CompilerOptions")
 _KINDS = {dict: "an object", list: "a list", str: "text", int: "a whole number from 1 up"}
 _NAME = re.compile(r"[a-zA-Z0-9]([a-zA-Z0-9-]{0,61}[a-zA-Z0-9])?")
 _S3_HOST = re.compile(r"(?:(.+)\.)?s3(?:[.-][a-z0-9-]+)*\.amazonaws\.com(?:\.cn)?")
-_ECHOED = ("CompilationJobName", "StoppingCondition", "RoleArn", "InputConfig", "OutputConfig", "VpcConfig")
+ECHOED = ("CompilationJobName", "StoppingCondition", "RoleArn", "InputConfig", "OutputConfig", "VpcConfig")
 
 
 def _invalid(why: str) -> InputError:
@@ -112,26 +112,32 @@ class Request:
         if (options := self.options())["kms_key"] and not options["output_dir"].startswith("s3://"):
             yield "KmsKeyId has no effect: a local artifact is not encrypted."
 
-    def _arn(self) -> str:
+    def arn(self, region: str | None = None) -> str:
         role = re.match(r"arn:(aws[a-z-]*):iam::(\d{12}):", self._fields["RoleArn"])
         partition, account = role.groups() if role else ("aws", "0" * 12)
-        region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or "us-east-1"
+        region = region or os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or "us-east-1"
         return f"arn:{partition}:sagemaker:{region}:{account}:compilation-job/{self._fields['CompilationJobName']}"
 
     def describe(self, end: CompileResult | CompileError) -> Mapping[str, Any]:
-        """The response requires both an artifact and a reason, so the one that does not apply is empty."""
-        ended = end.as_result() if isinstance(end, CompileError) else end.to_json()
         began, now = (time.isoformat(timespec="milliseconds") for time in (self._created, datetime.now(UTC)))
-        response = {
-            **{key: self._fields[key] for key in _ECHOED if key in self._fields},
-            "CompilationJobArn": self._arn(),
-            "CompilationJobStatus": ended["CompilationJobStatus"],
-            "FailureReason": ended.get("FailureReason", ""),
-            "ModelArtifacts": ended.get("ModelArtifacts", {"S3ModelArtifacts": ""}),
+        return {
+            **{key: self._fields[key] for key in ECHOED if key in self._fields},
+            "CompilationJobArn": self.arn(),
+            **describe_end(end),
             **dict.fromkeys(("CreationTime", "CompilationStartTime"), began),
             **dict.fromkeys(("CompilationEndTime", "LastModifiedTime"), now),
         }
-        if "Inputs" in ended:
-            config = config_for(list(map(TensorSpec.from_json, ended["Inputs"])))
-            response["DerivedInformation"] = {"DerivedDataInputConfig": json.dumps(config)}
-        return response
+
+
+def describe_end(end: CompileResult | CompileError) -> dict[str, Any]:
+    """The response requires both an artifact and a reason, so the one that does not apply is empty."""
+    ended = end.as_result() if isinstance(end, CompileError) else end.to_json()
+    fields = {
+        "CompilationJobStatus": ended["CompilationJobStatus"],
+        "FailureReason": ended.get("FailureReason", ""),
+        "ModelArtifacts": ended.get("ModelArtifacts", {"S3ModelArtifacts": ""}),
+    }
+    if "Inputs" in ended:
+        config = config_for(list(map(TensorSpec.from_json, ended["Inputs"])))
+        fields["DerivedInformation"] = {"DerivedDataInputConfig": json.dumps(config)}
+    return fields

@@ -16,7 +16,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from compiler.serving import metrics
+from compiler.serving import endpoint, metrics
 from compiler.serving.bodies import TOTAL_BYTES, Allowance, Body
 from compiler.serving.capture.routes import Capture
 from compiler.serving.catalogue import Catalogue, Entry
@@ -33,6 +33,7 @@ from compiler.system import log
 
 MAX_NAME_LENGTH = 1024
 _CONCURRENT_TRANSFORMS = 4  # enough to send one payload while another runs
+_TRANSFORM_MIB = 100  # the most that SageMaker allows for all concurrent payloads together
 _CLIENT_LEFT = 499  # only ever counted, under nginx's number for it
 _EVENTS = {
     "loaded": ("Loaded {name}", "info"),
@@ -89,6 +90,8 @@ class App:
             await self._invoke(None, scope, receive, send)
         elif path.startswith("/models/") and path.endswith("/invoke") and scope["method"] == "POST":
             await self._invoke(path[len("/models/") : -len("/invoke")], scope, receive, send)
+        elif called := endpoint.PATH.fullmatch(path):
+            await self._invoke(None, scope, receive, send, called[1])
         else:
             await self._other_routes(scope, receive, send)
 
@@ -96,7 +99,14 @@ class App:
         if self.capture and self.settings.capture and self.settings.capture.file:
             self.capture.save(self.settings.capture.file)
 
-    async def _invoke(self, name: str | None, scope: Scope, receive: Receive, send: Send) -> None:
+    def _find(self, name: str | None, endpoint_name: str | None, headers: Mapping[bytes, bytes]) -> Entry:
+        if name is None and (endpoint_name or not self.catalogue.folder.is_one_artifact):
+            name = os.fsdecode(headers.get(b"x-amzn-sagemaker-target-model", b"")) or None
+        return endpoint.find_model(self.catalogue, endpoint_name, name) if endpoint_name else self.catalogue.find(name)
+
+    async def _invoke(
+        self, name: str | None, scope: Scope, receive: Receive, send: Send, endpoint_name: str | None = None
+    ) -> None:
         start = time.perf_counter()
         headers = dict(scope["headers"])
         body = Body(self.allowance)
@@ -105,9 +115,7 @@ class App:
         try:
             if scope["method"] != "POST":
                 raise Refusal(405, "/invocations takes POST.")
-            if name is None and not self.catalogue.folder.is_one_artifact:
-                name = os.fsdecode(headers.get(b"x-amzn-sagemaker-target-model", b"")) or None
-            entry = self.catalogue.find(name)
+            entry = self._find(name, endpoint_name, headers)
             declared = int(headers.get(b"content-length", 0))
             content = await body.read(scope, receive, declared, self.settings.max_body, " (--max-body)")
             entry = self.catalogue.find(entry.name)  # it may have been deleted while the body arrived
@@ -129,12 +137,13 @@ class App:
             head = [(b"content-type", exchange.reply_kind.encode()), (b"content-length", b"%d" % len(reply))]
             if exchange.classes:
                 head.append((b"x-neo-classes", exchange.classes))
+            if endpoint_name:
+                head += endpoint.HEADERS
             await send({"type": "http.response.start", "status": status, "headers": head})
             await send({"type": "http.response.body", "body": reply})
-        elif body.still_coming:
-            await reply_and_discard(_logged(reply), receive, send)
-        else:
-            await _logged(reply)(scope, receive, send)
+            return
+        failure = (endpoint.error_reply if endpoint_name else refusal_reply)(_logged(reply))
+        await (reply_and_discard(failure, receive, send) if body.still_coming else failure(scope, receive, send))
 
     def _exchange(self, entry: Entry, body: bytes, headers: Mapping[bytes, bytes]) -> Exchange:
         if headers.get(b"content-encoding", b"identity").lower() != b"identity":
@@ -150,15 +159,13 @@ class App:
         return Response()
 
     async def _execution_parameters(self, request: Request) -> Response:
-        concurrent = os.environ.get("SAGEMAKER_MAX_CONCURRENT_TRANSFORMS", "")
-        most = int(concurrent) if concurrent.isdecimal() and int(concurrent) else _CONCURRENT_TRANSFORMS
-        return json_reply(
-            {
-                "MaxConcurrentTransforms": min(most, self.settings.max_queue),
-                "BatchStrategy": os.environ.get("SAGEMAKER_BATCH_STRATEGY") or "MULTI_RECORD",
-                "MaxPayloadInMB": max(self.settings.max_body >> 20, 1),  # 0 would mean no limit
-            }
-        )
+        """A concurrency that the job has set stands, so then the payload gives way."""
+        given = os.environ.get("SAGEMAKER_MAX_CONCURRENT_TRANSFORMS", "")
+        stated = int(given) if given.isdecimal() else 0
+        payload = max(min(self.settings.max_body >> 20, _TRANSFORM_MIB // (stated or 1)), 1)  # 0 would mean no limit
+        concurrent = min(stated or _CONCURRENT_TRANSFORMS, self.settings.max_queue, _TRANSFORM_MIB // payload)
+        strategy = os.environ.get("SAGEMAKER_BATCH_STRATEGY") or "MULTI_RECORD"
+        return json_reply({"MaxConcurrentTransforms": concurrent, "BatchStrategy": strategy, "MaxPayloadInMB": payload})
 
     async def _models(self, request: Request) -> Response:
         if request.method != "POST":
@@ -199,15 +206,17 @@ def _describe(entry: Entry) -> dict[str, str]:
     return {"modelName": entry.name, "modelUrl": entry.url}
 
 
-def _logged(refusal: Refusal) -> Response:
+def _logged(refusal: Refusal) -> Refusal:
     """A client's mistakes are not logged, since their messages quote its data."""
     if refusal.status >= 500:
         log.say(str(refusal), "error", "request_failed")
-    return refusal_reply(refusal)
+    return refusal
 
 
 async def _failed(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         refusal = Refusal(error.status_code, f"There is no route for {request.method} {request.scope['path']:.200}.")
         return json_reply({"error": str(refusal)}, refusal.status, error.headers)
-    return Response(status_code=400) if isinstance(error, ClientDisconnect) else _logged(as_refusal(error))
+    if isinstance(error, ClientDisconnect):
+        return Response(status_code=400)
+    return refusal_reply(_logged(as_refusal(error)))

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from compiler.errors import InputError
-from compiler.request.literals import MAX_CHARACTERS, LiteralError, read_literal
+from compiler.request.literals import FILE_NAME, MAX_CHARACTERS, LiteralError, read_literal
 from compiler.system import log
 from compiler.system.text import NotTextError, decode
 from compiler.unpack import handover
@@ -22,7 +21,6 @@ SETTINGS = {
     "COMPILER_OPTIONS": "compiler_options",
 }
 _MAY_NAME_A_FILE = ("INPUT_SHAPE", "COMPILER_OPTIONS")
-_FILE_NAME = re.compile(r"[\s\ufeff]*@(.*)", re.DOTALL)  # whatever `read_literal` would take for one
 
 
 def _shared_text(path: Path, folder: Path) -> str:
@@ -44,7 +42,7 @@ def _marker_settings(folder: Path) -> dict[str, Any]:
 
 def _with_file_read(key: str, value: Any, folder: Path, from_producer: bool) -> Any:
     """Reads `@FILE` here if the producer chose its name or can replace it. The job reads any other."""
-    named = _FILE_NAME.fullmatch(value) if isinstance(value, str) and key in _MAY_NAME_A_FILE else None
+    named = FILE_NAME.fullmatch(value) if isinstance(value, str) and key in _MAY_NAME_A_FILE else None
     if not named:
         return value
     name = named[1].rstrip()
@@ -57,7 +55,7 @@ def _with_file_read(key: str, value: Any, folder: Path, from_producer: bool) -> 
         text = _shared_text(path, folder)
     except NotTextError as error:
         raise InputError(f"Cannot load {key} from {name!r}: {error}.") from error
-    if not text or _FILE_NAME.fullmatch(text):
+    if not text or FILE_NAME.fullmatch(text):
         raise InputError(f"Cannot load {key}: {name!r} is empty, or names another file.")
     return text
 

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import logging
+import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any, TypeVar
 
 from compiler.errors import CompileError, InputError, first_line, missing_extra
-from compiler.system.stopping import raise_if_stopped
+from compiler.system.stopping import Stop, raise_if_stopped, stop_when
 
 try:
     import dask.config
@@ -30,12 +31,50 @@ class ClusterError(CompileError):
     category = "ClusterFailed"
 
 
+def _until_cancelled(function: Callable[..., Result], *arguments: Any) -> Result:
+    """Runs on the worker. Dask only marks a running task that nobody wants any more, so we watch for that mark."""
+    worker = distributed.get_worker()
+    task = worker.state.tasks[worker.get_current_task()]
+    try:
+        with stop_when(lambda: task.state == "cancelled"):
+            return function(*arguments)
+    except Stop as stop:
+        raise stop.error from None
+
+
+def _new_client(address: str) -> Any:
+    try:
+        if distributed.comm.parse_address(address)[0] in ("tcp", "tls"):
+            distributed.comm.get_address_host_port(address)  # a client with a malformed one hangs when deleted
+        return distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, TypeError, AssertionError) as error:
+        raise InputError(f"Cannot reach a Dask scheduler at {address}: {first_line(error)}") from error
+
+
 class Cluster:
     """Several threads may call it at once."""
 
-    def __init__(self, client: Any, address: str) -> None:
-        self._client, self._address = client, address
+    def __init__(self, address: str, lasting: bool) -> None:
+        self._address = address
+        self._lasting = lasting
+        self._client = _new_client(address)
+        self._lock = threading.Lock()
         self._had_workers = time.monotonic()
+
+    def close(self) -> None:
+        with suppress(Exception):  # the scheduler may have gone
+            self._client.close(timeout=CONNECT_SECONDS)
+
+    def _renew(self) -> None:
+        """A server's calls come long after it connected, and perhaps after the scheduler has started again."""
+        with self._lock:
+            self._had_workers = time.monotonic()
+            if self._client.status != "running":
+                self.close()
+                try:
+                    self._client = _new_client(self._address)
+                except InputError as error:
+                    raise ClusterError(error.message) from error
 
     def slots(self) -> int:
         """How many calls its workers can run at once."""
@@ -54,15 +93,20 @@ class Cluster:
 
     def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
         """The arguments go through the scheduler, which keeps them, so it can repeat a call whose worker dies."""
+        if self._lasting:
+            self._renew()
+        future = None
         try:
-            future = self._client.submit(function, *arguments, pure=False)
+            future = self._client.submit(_until_cancelled, function, *arguments, pure=False)
             patience = NO_WORKER_SECONDS
             while True:
                 self._wait(future)
                 with suppress(TimeoutError):  # the result may be lost with its worker, and then is computed again
                     return future.result(timeout=patience)
                 patience *= 2  # or the network is slow
-        except CompileError:
+        except (CompileError, Stop):
+            if future is not None:
+                future.release()
             raise
         except distributed.KilledWorker as error:
             raise ClusterError(f"{error.allowed_failures + 1} workers in turn died while running this.") from error
@@ -74,21 +118,11 @@ class Cluster:
 
 
 @contextmanager
-def connect(address: str) -> Iterator[Cluster]:
+def connect(address: str, lasting: bool = False) -> Iterator[Cluster]:
     """Dask's own logs and warnings are silenced: every failure comes back as an error of ours."""
     with ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings(action="ignore"))
         stack.enter_context(dask.config.set({"distributed.comm.timeouts.connect": CONNECT_SECONDS}))
         stack.callback(logging.disable, logging.NOTSET)
         logging.disable()
-        try:
-            if distributed.comm.parse_address(address)[0] in ("tcp", "tls"):
-                distributed.comm.get_address_host_port(address)  # a client with a malformed one hangs when deleted
-            client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
-        except (OSError, ValueError, TypeError, AssertionError) as error:
-            raise InputError(f"Cannot reach a Dask scheduler at {address}: {first_line(error)}") from error
-        try:
-            yield Cluster(client, address)
-        finally:
-            with suppress(Exception):  # the scheduler may have gone
-                client.close(timeout=CONNECT_SECONDS)
+        yield stack.enter_context(closing(Cluster(address, lasting)))

@@ -12,7 +12,12 @@ FIRST_PAUSE_SECONDS = 0.1
 Result = TypeVar("Result")
 
 
-def retry(action: Callable[[], Result], attempts: int, may_pass: Callable[[Exception], bool]) -> Result:
+def retry(
+    action: Callable[[], Result],
+    attempts: int,
+    may_pass: Callable[[Exception], bool],
+    pause: Callable[[float], None] = time.sleep,
+) -> Result:
     """Raises the last failure, or at once one that will not pass. Jitter keeps replicas from retrying in step."""
     for failures in range(attempts - 1):
         try:
@@ -20,5 +25,5 @@ def retry(action: Callable[[], Result], attempts: int, may_pass: Callable[[Excep
         except Exception as error:
             if not may_pass(error):
                 raise
-        time.sleep(FIRST_PAUSE_SECONDS * 2**failures * random.uniform(0.5, 1.5))
+        pause(FIRST_PAUSE_SECONDS * 2**failures * random.uniform(0.5, 1.5))
     return action()

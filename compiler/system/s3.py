@@ -121,9 +121,9 @@ def download(uri: S3Uri, path: Path, deadline: Deadline) -> None:
         retry(lambda: attempt(client), ATTEMPTS, lambda error: isinstance(error, _BROKEN))
 
 
-def upload(file: BinaryIO, uri: S3Uri, kms_key: str | None, deadline: Deadline) -> None:
+def upload(file: BinaryIO, uri: S3Uri, kind: str, kms_key: str | None, deadline: Deadline) -> None:
     settings = {"ServerSideEncryption": "aws:kms", "SSEKMSKeyId": kms_key} if kms_key else {}
-    settings |= {} if uri.endswith(".tar.gz") else {"ContentType": "text/html; charset=utf-8"}
+    settings |= {"ContentType": kind}
     config = TransferConfig(multipart_threshold=_LARGEST_PUT, use_threads=False)
     with _connected(uri, "write", deadline) as client:
         client.upload_fileobj(file, uri.bucket, uri.key, settings, lambda _: deadline.check(f"uploading {uri}"), config)

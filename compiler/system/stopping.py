@@ -5,14 +5,16 @@ from __future__ import annotations
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from compiler.errors import CompileError, LimitError
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 _received: list[int] = []  # for other threads, which a signal does not interrupt
+_conditions: ContextVar[tuple[Callable[[], bool], ...]] = ContextVar("conditions", default=())
 
 
 class _StoppedError(CompileError):
@@ -34,6 +36,26 @@ class Stop(BaseException):
 def raise_if_stopped() -> None:
     if _received:
         raise Stop(_received[0])
+    if any(is_met() for is_met in _conditions.get()):
+        raise Stop(signal.SIGTERM)
+
+
+def pause(seconds: float) -> None:
+    """A sleep that a stop cuts short in any thread."""
+    end = time.monotonic() + seconds
+    while (left := end - time.monotonic()) > 0:
+        raise_if_stopped()
+        time.sleep(min(left, 0.1))
+
+
+@contextmanager
+def stop_when(is_met: Callable[[], bool]) -> Iterator[None]:
+    """Stops this thread's work alone, as a signal would stop that of all."""
+    token = _conditions.set((*_conditions.get(), is_met))
+    try:
+        yield
+    finally:
+        _conditions.reset(token)
 
 
 class Deadline:

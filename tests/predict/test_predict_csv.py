@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 
 from compiler.predict import csv_cells
 from compiler.predict.csv_file import CsvOptions, CsvReader
+from compiler.predict.files import LocalFile
 from compiler.predict.numbers import to_numbers
 from compiler.predict.tables import RowError, read_rows
 from graphs import Net
@@ -209,7 +210,7 @@ def test_any_row_can_be_reached_across_blocks(tmp_path_factory, pairs, block_byt
     path.write_bytes((gzip.compress if compressed else bytes)(content.getvalue().encode()))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(csv_cells, "BLOCK_BYTES", block_bytes)
-        (table := CsvReader(path, {"first", "n", "last"}, CsvOptions())).scan([], [], ["first", "n", "last"])
+        (table := CsvReader(LocalFile(path), {"first", "n", "last"}, CsvOptions())).scan([], [], ["first", "n", "last"])
     start = data.draw(st.integers(0, len(rows) - 1))
     read = pa.Table.from_batches(read_rows(table, start, table.rows, 5)).to_pylist()
     assert [[cell or "" for cell in row.values()] for row in read] == rows[start:]

@@ -14,6 +14,7 @@ import pytest
 from commands import COMMAND, library_that, neo, python, wait_for, with_disk
 from compiler.predict import plan, tables
 from compiler.predict.csv_file import CsvReader
+from compiler.predict.destinations import Destination
 from compiler.predict.parquet import ParquetReader
 from compiler.predict.staging import STAGING_NAME
 from compiler.system import retries
@@ -68,7 +69,7 @@ def test_workers_give_the_same_result(job, tmp_path):
 
 
 def test_parts_of_several_batches(job, monkeypatch):
-    monkeypatch.setattr(plan, "_MAX_PARTS", 2)
+    monkeypatch.setattr(Destination, "most_parts", 2)
     assert_scores(predicted(*job), FRAME)
 
 
@@ -81,10 +82,10 @@ def test_a_workers_complaint_comes_back(job):
 def test_a_failed_read_resumes_at_its_offset(reader, job, monkeypatch):
     starts, real = [], reader.read
 
-    def read(table, start, batch_rows):
-        starts.append(start)
+    def read(table, rows, batch_rows):
+        starts.append(rows.start)
         if len(starts) % 5 == 1:  # as many failures in a row as are allowed
-            yield next(real(table, start, batch_rows)).slice(0, 700)
+            yield next(real(table, rows, batch_rows)).slice(0, 700)
         raise OSError("the share went away")
 
     monkeypatch.setattr(reader, "read", read)
@@ -95,7 +96,7 @@ def test_a_failed_read_resumes_at_its_offset(reader, job, monkeypatch):
 def test_a_resumed_run_reads_only_what_is_left(job, tmp_path, monkeypatch):
     interrupt(job, out := tmp_path / "out")
     starts, real = [], ParquetReader.read
-    monkeypatch.setattr(ParquetReader, "read", lambda table, *place: starts.append(place[0]) or real(table, *place))
+    monkeypatch.setattr(ParquetReader, "read", lambda table, *place: starts.append(place[0][0]) or real(table, *place))
     assert_scores(finish(job, out, says="Resuming, with 6,144 of 9,000"), FRAME)
     assert starts == [6144]
 

@@ -15,10 +15,12 @@ from compiler.loaders.base import AbstractModelLoader
 from compiler.loaders.detect import list_names, other_framework_hint
 from compiler.loaders.huggingface.any_size import for_any_image_size
 from compiler.loaders.huggingface.folder import CONFIG, model_folders, read_json, refuse_pointers, weight_files
+from compiler.loaders.huggingface.image_steps import PROCESSOR_FILE, gives_preprocessing, image_steps
 from compiler.loaders.huggingface.inputs import Inputs, find_inputs, most_tokens, token_limit
 from compiler.loaders.huggingface.networks import Built, build_network
 from compiler.loaders.huggingface.sentences import SentenceNetwork, read_modules
 from compiler.loaders.huggingface.tokenising import describe_text, open_tokenizer, portable_tokenizer
+from compiler.loaders.pytorch.data_reads import DataReadError
 from compiler.loaders.pytorch.modules import convert_module, open_reference
 from compiler.loaders.pytorch.signature import example
 from compiler.loaders.pytorch.vision_operators import define_vision_operators
@@ -27,6 +29,7 @@ from compiler.request.frameworks import Framework
 from compiler.request.input_config import resolve_inputs
 from compiler.system.blame import raise_if_ours
 
+_WAY_OUT = "Export the model to ONNX by tracing, and compile that file with --sample-inputs."
 _IMAGE_SIZES = ("height", "width")
 _LARGER = (32, 64)  # than the usual height and width, to learn whether the model takes others
 
@@ -50,7 +53,8 @@ def _run(built: Built, inputs: Sequence[TensorSpec], chosen: Mapping[str, int]) 
     except Exception as error:  # each architecture raises its own kinds
         raise_if_ours(error)
         shown = ", ".join(f"{spec.name!r} {show_shape(spec.shape)}" for spec in _fixed(inputs, chosen))
-        raise InputError(f"{built.library} cannot run the model on {shown}. It says: {first_line(error)}") from error
+        failure = f"{built.library} cannot run the model on {shown}. It says: {first_line(error).rstrip('.')}."
+        raise InputError(f"{failure} If the sizes are right, it needs particular values. {_WAY_OUT}") from error
 
 
 def _renamed_sizes(found: Inputs, inputs: Sequence[TensorSpec]) -> dict[str, int]:
@@ -89,7 +93,7 @@ class HuggingFaceModelLoader(AbstractModelLoader):
             if modules:
                 built = replace(built, network=SentenceNetwork(built.network, modules).eval())
             tokenizer = open_tokenizer(folder, self._settings.trusted) if "input_ids" in built.parameters else None
-            processor = read_json(folder / "preprocessor_config.json")
+            processor = read_json(folder / PROCESSOR_FILE)
             found = find_inputs(built, processor, tokenizer and tokenizer.model_input_names, self._config.inputs)
         inputs = resolve_inputs(found.declared, self._config)
         built.network.names = [spec.name for spec in inputs]
@@ -112,9 +116,18 @@ class HuggingFaceModelLoader(AbstractModelLoader):
 
         def described(source: SourceModel) -> SourceModel:
             source = replace(source, size_rules=[*rules, *source.size_rules], notes=[*source.notes, *notes])
-            return replace(source, folder=folder, files=files, details=details, tokenizer=carried)
+            source = replace(source, folder=folder, files=files, details=details, tokenizer=carried)
+            return self._with_image_steps(source, built)
 
         return self._converted(built, inputs, usual, list(results)).amended(described)
+
+    def _with_image_steps(self, source: SourceModel, built: Built) -> SourceModel:
+        if not gives_preprocessing(source.folder, built, source.inputs):
+            return source
+        if steps := image_steps(source.folder, built, source.inputs[0], self._settings.trusted):
+            return replace(source, image=steps)
+        note = "The folder's preparation of images cannot be repeated for this input, so `serve` takes only arrays."
+        return replace(source, notes=[*source.notes, note])
 
     def _converted(
         self, built: Built, inputs: list[TensorSpec], usual: dict[str, int], outputs: list[str]
@@ -122,7 +135,11 @@ class HuggingFaceModelLoader(AbstractModelLoader):
         """An image's size is left free only if the model takes any, or if the job asks for that."""
 
         def convert(specs: list[TensorSpec], chosen: Mapping[str, int]) -> SourceModel:
-            source = convert_module(built.network, specs, _examples(specs, chosen), outputs)
+            try:
+                source = convert_module(built.network, specs, _examples(specs, chosen), outputs)
+            except DataReadError as error:
+                why = f"The code of {built.library} for this model takes sizes or branches from its inputs' values."
+                raise InputError(f"{why} {_WAY_OUT}") from error
             return replace(source, open_reference=lambda: _reference(built))
 
         image = {

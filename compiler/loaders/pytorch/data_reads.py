@@ -21,8 +21,12 @@ _UNSEEN_READS = {
 _STORED = ("prim::Constant", "prim::GetAttr")
 
 
+class DataReadError(InputError):
+    """The model's code depends on its data's values."""
+
+
 def data_refusal(name: object) -> InputError:
-    return InputError(
+    return DataReadError(
         "The PyTorch model branches on, or takes a size from, the values of its "
         f"data ({name}). Rewrite that part with torch.where, or compile the two sides apart."
     )

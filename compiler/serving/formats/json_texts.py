@@ -59,12 +59,12 @@ def _parameters(content: Mapping[str, Any], task: str) -> Mapping[str, Any]:
 
 
 @dataclass(frozen=True)
-class Texts:
-    """A request, tokenised."""
+class _Question:
+    """One object with `inputs`, tokenised."""
 
     model: TextModel
     encoded: Sequence[Any]
-    given: Any  # the request's `inputs`
+    given: Any  # its `inputs`
     parameters: Mapping[str, Any]
 
     def _classes(self, logits: np.ndarray) -> Any:
@@ -86,18 +86,41 @@ class Texts:
         return json.dumps(answers if is_listed else answers[0]).encode()
 
 
-def read(content: Mapping[str, Any], model: TextModel) -> Texts:
-    given = content["inputs"]
-    items = given if isinstance(given, list) else [given]
-    if len(items) > MAX_TEXTS:
-        raise bad_input(f"The request has {len(items):,} texts, over the limit of {MAX_TEXTS:,}.")
+@dataclass(frozen=True)
+class Texts:
+    """A request. It has one question, or in JSON Lines one on each line."""
+
+    questions: Sequence[_Question]
+
+    @property
+    def encoded(self) -> list[Any]:
+        return [text for question in self.questions for text in question.encoded]
+
+    def replies(self, outputs: Sequence[np.ndarray]) -> list[bytes]:
+        rest = iter(outputs)
+        return [question.reply([next(rest) for _ in question.encoded]) for question in self.questions]
+
+
+def _items(content: Mapping[str, Any]) -> list[Any]:
+    return content["inputs"] if isinstance(content["inputs"], list) else [content["inputs"]]
+
+
+def _question(content: Mapping[str, Any], model: TextModel) -> _Question:
     parameters = _parameters(content, model.task)
     limit = parameters.get("max_length")
     truncate = bool(parameters.get("truncation", limit))
     encoded = []
-    for item in items:
+    for item in _items(content):
         texts = _text_and_pair(item)
         if texts is None:
             raise bad_input(f'Each of the inputs must be text, or {{"text": ..., "text_pair": ...}}, not {item!r:.40}.')
         encoded.append(model.encode(*texts, truncate, limit))
-    return Texts(model, encoded, given, parameters)
+    return _Question(model, encoded, content["inputs"], parameters)
+
+
+def read(contents: Sequence[Any], model: TextModel) -> Texts:
+    if not all(map(holds_text, contents)):
+        raise bad_input('If one line has text, each must be like {"inputs": "some text"}.')
+    if (count := sum(len(_items(content)) for content in contents)) > MAX_TEXTS:
+        raise bad_input(f"The request has {count:,} texts, over the limit of {MAX_TEXTS:,}.")
+    return Texts([_question(content, model) for content in contents])

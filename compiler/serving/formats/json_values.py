@@ -22,12 +22,30 @@ _MAX_RANK = 32
 _WRITTEN = {"nan": "null", "inf": '"Infinity"', "-inf": '"-Infinity"', "True": "true", "False": "false"}
 
 
-def parse(text: str | bytes, read_constant: Callable[[str], Any] = float) -> Any:
+def parse(text: str | bytes, read_constant: Callable[[str], Any] = float, what: str = "The body") -> Any:
     try:
         return json.loads(text, parse_constant=read_constant)
     except (ValueError, RecursionError) as error:
         why = "it is nested too deeply" if isinstance(error, RecursionError) else error
-        raise bad_input(f"The body is not valid JSON: {why!s:.200}.") from None
+        raise bad_input(f"{what} is not valid JSON: {why!s:.200}.") from None
+
+
+def parse_lines(text: str) -> list[Any]:
+    """JSON Lines. Only a line feed ends a line, since a string may hold Unicode's other separators."""
+    values = []
+    for number, line in enumerate(text.split("\n"), start=1):
+        if line.strip():
+            values.append(parse(line, str, f"Line {number} of the body"))
+    if not values:
+        raise bad_input("The request has only blank lines.")
+    return values
+
+
+def read_lines(rows: list[Any], specs: Sequence[Spec], tables: TableSchema) -> Arrays:
+    """Each line is one of a request's `instances`."""
+    if len(specs) == 1 and len(specs[0]["shape"]) > 1:  # a lone number is then a row, and not one of a row's cells
+        rows = [row if isinstance(row, list | dict) else [row] for row in rows]
+    return read({INSTANCES: rows}, specs, tables)[1]
 
 
 def read(content: Any, specs: Sequence[Spec], tables: TableSchema) -> tuple[str, Arrays]:
@@ -141,12 +159,29 @@ def _object(names: Sequence[str], texts: Sequence[str]) -> str:
     return "{" + ",".join(f"{json.dumps(name)}:{text}" for name, text in zip(names, texts, strict=True)) + "}"
 
 
+def _have_rows(outputs: Arrays) -> bool:
+    return len({y.shape[:1] for y in outputs}) == 1 and outputs[0].ndim > 0
+
+
+def _named_row(names: Sequence[str], outputs: Arrays) -> str:
+    return _object([name.replace("%", "%%") for name in names], [_template(y.shape[1:]) for y in outputs])
+
+
+def write_lines(names: Sequence[str], outputs: Arrays, rows: int) -> bytes:
+    """A line for each of the request's rows, since a batch transform joins them by their order."""
+    if _have_rows(outputs) and len(outputs[0]) == rows:
+        row = _named_row(names, outputs) if outputs[1:] else _template(outputs[0].shape[1:])
+        return write_rows(f"{row}\n", "", outputs, _WRITTEN).encode()
+    if rows == 1:
+        return write(BARE, names, outputs) + b"\n"
+    raise Refusal(406, "The model does not give one row of output for each row. Send one row, or accept JSON.")
+
+
 def write(form: str, names: Sequence[str], outputs: Arrays) -> bytes:
     if len(outputs) == 1 and form != NAMED:
         reply = _text(outputs[0])
-    elif form == INSTANCES and len({y.shape[:1] for y in outputs}) == 1 and outputs[0].ndim:
-        row = _object([name.replace("%", "%%") for name in names], [_template(y.shape[1:]) for y in outputs])
-        reply = f"[{write_rows(row, ',', outputs, _WRITTEN)}]"
+    elif form == INSTANCES and _have_rows(outputs):
+        reply = f"[{write_rows(_named_row(names, outputs), ',', outputs, _WRITTEN)}]"
     else:
         reply = _object(names, list(map(_text, outputs)))
     wrapper = {INSTANCES: "predictions", INPUTS: "outputs"}.get(form)

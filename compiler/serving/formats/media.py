@@ -12,7 +12,16 @@ from typing import Any
 import numpy as np
 
 from compiler.serving.failures import Refusal, bad_input
-from compiler.serving.formats import csv_plain, csv_rows, csv_table, json_texts, json_values, libsvm_rows, numpy_files
+from compiler.serving.formats import (
+    csv_plain,
+    csv_rows,
+    csv_table,
+    image_files,
+    json_texts,
+    json_values,
+    libsvm_rows,
+    numpy_files,
+)
 from compiler.serving.formats.arrays import fit_all
 from compiler.serving.loading import Loaded
 from compiler.serving.merging import Arrays
@@ -21,7 +30,10 @@ from compiler.tables.texts import TextModel, read_tokenizer
 
 JSON, CSV, NPY, NPZ = "application/json", "text/csv", "application/x-npy", "application/x-npz"
 _LIBSVM = ("text/libsvm", "text/x-libsvm")
-_REPLIES = (JSON, CSV, NPY, NPZ)
+_LINES = ("application/jsonlines", "application/jsonl", "application/x-ndjson")
+_REPLIES = (JSON, CSV, NPY, NPZ, *_LINES)
+_REQUESTS = (*_REPLIES, *_LIBSVM, *image_files.KINDS)
+_USUAL_REPLIES = dict.fromkeys(_LIBSVM, CSV) | dict.fromkeys(image_files.KINDS, JSON)
 GROWTH = 64  # a sparse or compressed body may unfold to this many times the limit on bodies
 
 
@@ -57,12 +69,12 @@ def _choose_reply(accept: str, natural: str) -> str:
 def negotiate(content_type: str, accept: str) -> tuple[str, str | None, str]:
     """The request's format and character set, and the reply's format."""
     kind = _kind(content_type) or JSON
-    if kind not in (*_REPLIES, *_LIBSVM):
-        known = ", ".join((*_REPLIES, *_LIBSVM))
+    if kind not in _REQUESTS:
+        known = ", ".join(_REQUESTS)
         raise Refusal(415, f"Cannot read the content type {kind!r:.100}. Content-Type may be {known}.")
     # Spreadsheets save CSV in several encodings, but programs write the other formats.
     charset = _parse(content_type).get_content_charset() or (None if kind == CSV else "utf-8")
-    return kind, charset, _choose_reply(accept, CSV if kind in _LIBSVM else kind)
+    return kind, charset, _choose_reply(accept, _USUAL_REPLIES.get(kind, kind))
 
 
 def _with_labels(model: Loaded, outputs: Arrays, spell: Callable[[str], str]) -> Arrays:
@@ -85,6 +97,8 @@ class Exchange:
     on_answer: Callable[[Loaded, Arrays], None] | None = None  # gets the inputs of a request that succeeded
     classes: bytes = b""  # for a header of the reply
     _inputs: Arrays | None = None
+    _rows: int = 0
+    _lines: int | None = None
     _texts: json_texts.Texts | None = None
 
     def read(self, model: Loaded) -> Arrays | json_texts.Texts:
@@ -93,8 +107,16 @@ class Exchange:
         if self.kind == JSON:
             content = json_values.parse(self._text(), str)  # so an infinite float is a number that overflowed
             if model.framework == "HUGGINGFACE" and json_texts.holds_text(content):
-                return self._read_texts(model, content)
+                return self._read_texts(model, [content])
             self.form, values = json_values.read(content, model.inputs, model.tables)
+        elif self.kind in _LINES:
+            rows = json_values.parse_lines(self._text())
+            if model.framework == "HUGGINGFACE" and json_texts.holds_text(rows[0]):
+                return self._read_texts(model, rows)
+            values = json_values.read_lines(rows, model.inputs, model.tables)
+            self._lines = len(rows)
+        elif self.kind in image_files.KINDS:
+            values = [image_files.read(self.body, model.model.metadata)]
         elif self.kind == CSV:
             values = self._read_csv(model)
         elif self.kind in _LIBSVM:
@@ -102,20 +124,23 @@ class Exchange:
         else:
             values = numpy_files.read(self.body, model.inputs, GROWTH * self.max_body)
         arrays = fit_all(model, values)
+        self._rows = len(arrays[0]) if arrays and arrays[0].ndim else 1
+        if self._lines not in (None, self._rows):
+            raise bad_input(f"Each line must be one row of the model's input, which has {len(arrays[0].shape)} axes.")
         self._inputs = arrays if self.on_answer else None
         return arrays
 
-    def _read_texts(self, model: Loaded, content: Any) -> json_texts.Texts:
+    def _read_texts(self, model: Loaded, contents: list[Any]) -> json_texts.Texts:
         metadata = model.model.metadata
         if "Text" not in metadata:
             raise bad_input(
                 "This model takes only arrays. Text needs a folder with a tokeniser, and a model that classifies or "
                 f"embeds a whole text. Its inputs are {model.model.input_names}."
             )
-        if self.reply_kind != JSON:
-            raise Refusal(406, f"The answer for a text is {JSON}, which Accept must allow.")
+        if self.reply_kind not in (JSON, *_LINES):
+            raise Refusal(406, f"The answer for a text is {JSON} or {_LINES[0]}, which Accept must allow.")
         model.text = model.text or TextModel(metadata, read_tokenizer(model.artifact, metadata))
-        self._texts = json_texts.read(content, model.text)
+        self._texts = json_texts.read(contents, model.text)
         return self._texts
 
     def _read_csv(self, model: Loaded) -> Arrays:
@@ -129,9 +154,13 @@ class Exchange:
 
     def write(self, model: Loaded, outputs: Arrays) -> bytes:
         if self._texts:
-            return self._texts.reply(outputs)
+            return self._joined(self._texts.replies(outputs))
         names = [spec["name"] for spec in model.outputs]
-        if self.reply_kind == JSON:
+        if self.reply_kind in _LINES:
+            reply = json_values.write_lines(names, _with_labels(model, outputs, json.dumps), self._rows)
+        elif self.reply_kind == JSON and self.kind in image_files.KINDS:  # as Neo's container answers
+            reply = json_values.write(json_values.BARE, names[:1], [outputs[0].squeeze()])
+        elif self.reply_kind == JSON:
             reply = json_values.write(self.form, names, _with_labels(model, outputs, json.dumps))
         elif self.reply_kind == CSV:
             reply = csv_rows.write(_with_labels(model, outputs, csv_rows.quoted), self.line_per_row)
@@ -143,6 +172,11 @@ class Exchange:
         if self.on_answer and self._inputs is not None:
             self.on_answer(model, self._inputs)
         return reply
+
+    def _joined(self, answers: list[bytes]) -> bytes:
+        if self.reply_kind in _LINES:
+            return b"".join(answer + b"\n" for answer in answers)
+        return b"[%s]" % b",".join(answers) if self.kind in _LINES else answers[0]
 
     def _text(self) -> str:
         try:
