@@ -10,7 +10,7 @@ QUICK_TESTS := $(addprefix tests/,artifact codegen packaging passes request tabl
 .PHONY: demo test test-quick lint lint-deploy test-image test-watch test-browser test-long test-operators test-windows
 .PHONY: test-targets test-conformance test-random test-scale test-exports test-install test-triton benchmark
 .PHONY: test-sweeps test-sweep-sklearn test-sweep-pytorch test-sweep-tensorflow test-sweep-tflite
-.PHONY: test-hub test-sweep-keras test-sweep-huggingface
+.PHONY: test-hub test-sagemaker test-sweep-keras test-sweep-huggingface
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/demo.py build/demo
@@ -39,6 +39,9 @@ test-image: $(VENV)/.dev
 
 test-watch test-browser test-hub: test-%: $(VENV)/.dev
 	$(BIN)/pytest -qs tests/long/check_$*.py
+
+test-sagemaker: $(VENV)/.dev $(VENV)/sagemaker-2/.ready $(VENV)/sagemaker-3/.ready
+	$(BIN)/pytest -q tests/long/check_sagemaker_sdk.py
 
 test-triton: $(VENV)/.dev $(TRITON)/.ready
 	NEO_PYTHON=$(abspath $(BIN))/python $(TRITON)/bin/pytest -q --noconftest tests/long/check_triton.py
@@ -98,6 +101,8 @@ benchmark: $(VENV)/.benchmarks
 	$(BIN)/python benchmarks/compile_cost.py
 	$(BIN)/python benchmarks/repeated_job.py
 	$(BIN)/python benchmarks/predict.py
+	$(BIN)/python benchmarks/predict_s3.py
+	$(BIN)/python benchmarks/job_server.py
 	$(BIN)/python benchmarks/serve.py
 
 $(BIN)/python:
@@ -115,6 +120,14 @@ $(VENV)/timm: | $(BIN)/python
 $(TRITON)/.ready: | $(BIN)/python
 	$(BIN)/python -m venv $(TRITON)
 	$(TRITON)/bin/pip install -q nvidia-pytriton==0.7.0 'numpy<2' pytest
+	touch $@
+
+# The SDK's two versions exclude each other, and both want an older protobuf than TensorFlow does.
+$(VENV)/sagemaker-2/.ready: PACKAGES = 'sagemaker>=2.257,<3'
+$(VENV)/sagemaker-3/.ready: PACKAGES = 'sagemaker-core>=2.27,<3' six
+$(VENV)/sagemaker-%/.ready: | $(BIN)/python
+	$(BIN)/python -m venv $(@D)
+	$(@D)/bin/pip install -q $(PACKAGES)
 	touch $@
 
 $(VENV)/.base: setup.cfg | $(BIN)/python

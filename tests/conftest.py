@@ -1,21 +1,28 @@
 import os
 import shutil
+import uuid
+from contextlib import closing
 
+import boto3
 import onnx
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 
+from clusters import Dask
 from commands import pack
 from compiler import compile_model
 from compiler.importer.tvm_startup import load_tvm
 from compiler.system import timing
 from graphs import classifier, tiny
+from s3_servers import aws_environment, s3_server
 from sidecars import Shared
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 for name in ("FRAMEWORK", "INPUT_SHAPE", "TARGET_DEVICE", "COMPILER_OPTIONS", "SOURCE_DATE_EPOCH", "TVM_NUM_THREADS"):
     os.environ.pop(name, None)
-for name in [name for name in os.environ if name.startswith(("AWS_", "DASK_", "GITHUB_STEP", "NEO_LOG"))]:
+for name in [
+    name for name in os.environ if name.startswith(("AWS_", "ODPS_", "ALIBABA_", "DASK_", "GITHUB_STEP", "NEO_LOG"))
+]:
     del os.environ[name]
 os.environ.update(NEO_CACHE_SIZE="0", NEO_CACHE_DIR=os.devnull)  # a test that wants a cache asks for one below
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull)
@@ -69,6 +76,25 @@ def shared(tmp_path):
     for process in shared.processes:
         process.kill()
         process.wait()
+
+
+@pytest.fixture(scope="session")
+def s3_port():
+    with s3_server() as port:
+        yield port
+
+
+@pytest.fixture
+def empty_bucket(s3_port, monkeypatch):
+    for name, value in aws_environment(s3_port).items():
+        monkeypatch.setenv(name, value)
+    return boto3.Session().resource("s3").create_bucket(Bucket=f"b{uuid.uuid4().hex}")
+
+
+@pytest.fixture
+def dask(tmp_path):
+    with closing(Dask(tmp_path)) as cluster:
+        yield cluster
 
 
 def _use_cache(patch, folder):

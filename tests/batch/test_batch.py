@@ -1,7 +1,6 @@
 import json
 import os
 import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -150,23 +149,6 @@ def test_names_stay_text_in_xml_and_markdown():
     tokens = MarkdownIt().enable(["table", "strikethrough"]).parse(results.markdown())
     cells = [token.children for token in tokens if token.type == "inline"][9:]
     assert len(cells) == 8 and [(part.type, part.content) for part in cells[0] + cells[1]] == [("text", name)] * 2
-
-
-@pytest.fixture
-def dask(tmp_path):
-    """Starts a scheduler or a worker on loopback, and ends them all afterwards."""
-    processes = []
-
-    def start(role, *options, under=(), **env):
-        command = [sys.executable, "-m", f"distributed.cli.dask_{role}", "--host", "127.0.0.1", "--no-dashboard"]
-        command += ["--dashboard-address", "127.0.0.1:0", "--scheduler-file", tmp_path / "scheduler.json", *options]
-        processes.append(subprocess.Popen([*under, *command], env=os.environ | env, stderr=subprocess.DEVNULL))
-        return processes[-1]
-
-    yield start
-    for process in processes:
-        process.kill()
-        process.wait()
 
 
 def test_a_cluster_with_no_shared_disk_that_loses_a_worker(dask, tmp_path, monkeypatch):

@@ -83,9 +83,9 @@ def unpack(archive, folder):
     return folder
 
 
-def wait_for(condition, seconds=120):
+def wait_for(condition, seconds=120, pause=0.01):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.01)
+        time.sleep(pause)
     return result

@@ -4,7 +4,6 @@ import json
 import os
 import signal
 import subprocess
-import sys
 from contextlib import contextmanager
 
 import psutil
@@ -12,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from commands import COMMAND, library_that, neo, python, wait_for, with_disk
-from compiler.predict import plan, tables
+from compiler.predict import folder_result, plan, tables
 from compiler.predict.csv_file import CsvReader
 from compiler.predict.destinations import Destination
 from compiler.predict.parquet import ParquetReader
@@ -227,6 +226,35 @@ def test_a_kill_before_each_change_to_the_disk(job, tmp_path):
     assert {rows for rows, _ in seen} == {0, 9000} and seen > {(9000, 5), *((0, count) for count in range(6))}
 
 
+def test_a_kill_at_each_step_of_a_result_in_parts(job, tmp_path):
+    (outs := tmp_path / "outs").mkdir()
+    python(KILL_AT_EACH_STEP, outs, *job, "--parts", env={"TMPDIR": str(tmp_path)})
+    expected = predicted(*job)
+    names = ["_SUCCESS", *(f"part-{part:05}.parquet" for part in range(5))]
+    for out in outs.iterdir():
+        assert not (out / "_SUCCESS").exists() or pq.read_table(out) == expected
+        assert run(*job, "--parts", out=out).exit_code == 0
+        assert sorted(os.listdir(out)) == names and pq.read_table(out) == expected
+    assert "already holds '_SUCCESS'" in run(*job, out=out).stderr
+    (out / names[2]).unlink()
+    assert "has lost 'part-00001.parquet'" in run(*job, "--parts", out=out).stderr
+
+
+def test_another_job_removes_the_parts_that_were_half_published(job, tmp_path, monkeypatch):
+    out = tmp_path / "out"
+    with monkeypatch.context() as patch:
+        patch.setattr(folder_result, "write_record", lambda *_: os.close(-1))
+        assert run(*job, "--parts", out=out).exit_code == 3
+    assert len(list(out.glob("part-*"))) == 5
+    assert "starts afresh" in run(*job[:2], "--keep=id", "--parts", out=out).stderr
+    assert_scores(pq.read_table(out), FRAME[:7000])
+
+
+def test_parts_without_rows_keep_the_columns(job, tmp_path):
+    FRAME[:0].to_parquet(job[1])
+    assert predicted(*job[:2], "--keep=id", "--parts").column_names == ["id", "output"]
+
+
 STALL = """
 import sys, time
 stuck = ("1.arrows", "4.arrows")
@@ -273,35 +301,19 @@ def test_a_worker_that_dies(job, tmp_path):
     assert_scores(finish(job, out, says="Resuming"), FRAME)
 
 
-def test_a_dask_cluster_that_loses_a_worker(job, tmp_path):
-    options = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-    options += ["--scheduler-file", written := tmp_path / "scheduler.json"]
-    worker = ["worker", "--nthreads=2", "--no-nanny", "--local-directory", tmp_path / "dask"]
-    processes, unshared, out = [], with_disk(tmp_path / "private", "rw"), tmp_path / "out"
-
-    def start(role, *own, under=(), **env):
-        command = [*under, sys.executable, "-m", f"distributed.cli.dask_{role}", *options, *own]
-        processes.append(subprocess.Popen(command, env=os.environ | env, stderr=subprocess.DEVNULL))
-        return processes[-1]
-
-    try:
-        start("scheduler", "--port=0")
-        doomed = start(*worker, **library_that(STALL, tmp_path / "stall", "sitecustomize"))
-        wait_for(lambda: written.exists() and written.read_text().endswith("}"))
-        job += ["--scheduler", json.loads(written.read_text())["address"], "--workers=2"]
-        processes.append(running := subprocess.Popen([*COMMAND, "predict", *job, "-o", out]))
-        wait_for(lambda: len(parts(out)) == 2)
-        doomed.kill()
-        start(*worker, under=unshared)
-        assert running.wait() == 0
-        assert_scores(pq.read_table(out), FRAME)
-        assert "must be on a file system that every worker shares" in run(*job, out=tmp_path / "private").stderr
-        job[2].write_text(job[2].read_text() + "1,2,3,oops,5\n")
-        assert "b.csv, row 2001" in refused(*job)
-    finally:
-        for process in processes:
-            process.kill()
-            process.wait()
+def test_a_dask_cluster_that_loses_a_worker(job, dask, tmp_path):
+    unshared, out = with_disk(tmp_path / "private", "rw"), tmp_path / "out"
+    job += ["--scheduler", dask.scheduler(), "--workers=2"]
+    doomed = dask.worker(2, **library_that(STALL, tmp_path / "stall", "sitecustomize"))
+    dask.processes.append(running := subprocess.Popen([*COMMAND, "predict", *job, "-o", out]))
+    wait_for(lambda: len(parts(out)) == 2)
+    doomed.kill()
+    dask.worker(2, under=unshared)
+    assert running.wait() == 0
+    assert_scores(pq.read_table(out), FRAME)
+    assert "must be on a file system that every worker shares" in run(*job, out=tmp_path / "private").stderr
+    job[2].write_text(job[2].read_text() + "1,2,3,oops,5\n")
+    assert "b.csv, row 2001" in refused(*job)
 
 
 def test_a_malformed_scheduler_address(job):

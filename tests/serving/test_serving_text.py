@@ -1,5 +1,6 @@
 """Requests of text, against transformers' pipelines and sentence-transformers."""
 
+import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -95,3 +96,11 @@ def test_an_artifact_of_fixed_shape_pads_its_texts():
     logits = texts.answer(model.run, list(map(texts.encode, TEXTS[:3])))
     expected = transformers.pipeline("text-classification", str(folder))(TEXTS[:3], function_to_apply="none")
     np.testing.assert_allclose(np.max(logits, 1), [each["score"] for each in expected], 1e-4)
+
+
+def test_a_text_on_each_line(server):
+    questions = [{"inputs": TEXTS[0]}, {"inputs": TEXTS, "parameters": {"top_k": 2}}, {"inputs": "a\u2028b"}]
+    body = "\n".join(json.dumps(question, ensure_ascii=False) for question in questions)
+    answers = server.invoke("classifier", body, "application/jsonlines").body.splitlines()
+    assert_alike(list(map(json.loads, answers)), [server.invoke("classifier", each).json for each in questions])
+    assert server.invoke("classifier", f"{body}\n[1]", "application/jsonlines").is_error(400, "If one line has text")

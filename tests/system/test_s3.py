@@ -2,18 +2,11 @@
 
 import json
 import re
-import socket
-import socketserver
-import threading
-import uuid
-from contextlib import contextmanager, suppress
 
-import boto3
 import botocore.session
 import numpy as np
 import pytest
 from botocore.validate import ParamValidator
-from moto.server import ThreadedMotoServer
 
 from commands import neo, python
 from compiler import CompileError, compile_model
@@ -22,24 +15,18 @@ from compiler.request.job import Job
 from compiler.request.neo_request import REQUEST, Request
 from compiler.system import s3
 from compiler.system.stopping import Deadline
-
-
-@pytest.fixture(scope="module")
-def port():
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    yield server.get_host_and_port()[1]
-    server.stop()
+from s3_servers import faulty_network
 
 
 @pytest.fixture
-def bucket(port, cached, monkeypatch):
-    settings = {"ACCESS_KEY_ID": "test", "SECRET_ACCESS_KEY": "test", "DEFAULT_REGION": "us-east-1"}
-    for name, value in (settings | {"ENDPOINT_URL": f"http://127.0.0.1:{port}"}).items():
-        monkeypatch.setenv(f"AWS_{name}", value)
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
+def port(s3_port):
+    return s3_port
+
+
+@pytest.fixture
+def bucket(empty_bucket, cached, monkeypatch):
     monkeypatch.setattr("botocore.retries.standard.ExponentialBackoff.delay_amount", lambda *_: 0)
-    bucket = boto3.resource("s3").create_bucket(Bucket=f"b{uuid.uuid4().hex}")
+    bucket = empty_bucket
     bucket.upload_file(str(cached), "in/my model+1.tar.gz")
     bucket.model, bucket.out = f"s3://{bucket.name}/in/my model+1.tar.gz", f"s3://{bucket.name}/out"
     return bucket
@@ -54,37 +41,6 @@ def failure(*arguments, **options):
     with pytest.raises(CompileError) as caught:
         compile_model(*arguments, **options)
     return f"{caught.value.exit_status} {caught.value}"
-
-
-@contextmanager
-def faulty_network(port, monkeypatch, up=None, down=None, times=99, stall=False):
-    """A relay to the server, whose first connections end, or go silent, after that many bytes up or down."""
-    faults = iter(range(times))
-
-    def relay(source, sink, room):
-        with suppress(OSError):
-            while room > 0 and (data := source.recv(min(room, 1 << 16))):
-                sink.sendall(data)
-                room -= len(data)
-        for end in () if stall and not room else (source, sink):
-            with suppress(OSError):
-                end.shutdown(socket.SHUT_RDWR)
-
-    class Handler(socketserver.BaseRequestHandler):
-        def handle(self):
-            rooms = [room if room and faulty else 1 << 30 for faulty in [next(faults, -1) >= 0] for room in (up, down)]
-            with socket.create_connection(("127.0.0.1", port)) as server:
-                (back := threading.Thread(target=relay, args=(server, self.request, rooms[1]))).start()
-                relay(self.request, server, rooms[0])
-                back.join()
-
-    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler) as front, monkeypatch.context() as patch:
-        threading.Thread(target=front.serve_forever, args=(0.01,)).start()
-        patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{front.server_address[1]}")
-        try:
-            yield
-        finally:
-            front.shutdown()
 
 
 def test_from_s3_to_s3(bucket, tiny_artifact):

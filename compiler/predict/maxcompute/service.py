@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -38,6 +39,7 @@ class Service:
         self._account = find_account()
         odps.options.retry_times = 0
         odps.options.connect_timeout = odps.options.read_timeout = SILENCE_SECONDS
+        odps.options.skipped_survey_regexes = [re.compile("")]  # it would report which of its functions we call
         odps.options.use_legacy_logview = True  # with `logview_host`, this saves two requests that we have no use for
         access_id, secret, token = self._account.keys
         self.entry = odps.ODPS(

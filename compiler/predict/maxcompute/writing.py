@@ -156,7 +156,8 @@ class TableResult(Destination):
     def _create(self, columns: list[Any]) -> None:
         service, uri = self._service, self._uri
         if not service.exists():
-            schema = odps.models.TableSchema(columns, [odps.types.Partition(name, "string") for name in self._levels])
+            levels = [odps.types.Partition(name, "string") for name in self._levels]
+            schema = odps.models.TableSchema(columns=columns, partitions=levels)
             settings = {"schema": uri.schema, "if_not_exists": True, "async_": True}
             self._run_statement(lambda: service.entry.create_table(uri.table, schema, hints={**_NEW_TYPES}, **settings))
         self._schema = self._table_schema(columns)

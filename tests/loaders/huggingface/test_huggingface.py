@@ -61,6 +61,14 @@ def test_a_free_image_is_checked_and_timed_at_its_usual_size(tmp_path):
     assert model.run(np.ones((2, 3, 48, 100), "f4"))[0].shape[:2] == (2, 1 + 3 * 6)
 
 
+@pytest.mark.parametrize("name", sorted(sweep.REFUSALS))
+def test_a_refused_architecture_names_the_way_out(name, tmp_path):
+    sweep.small_model(name).save_pretrained(tmp_path)
+    with pytest.raises(InputError, match="Export the model to ONNX by tracing") as refusal:
+        compile_file(tmp_path)
+    assert InputError.from_json(refusal.value.to_json()).exit_status == 3
+
+
 def test_audio_that_must_be_long(tmp_path):
     sweep.small_model("Wav2Vec2ForCTC", conv_stride=[10, 8, 8], conv_kernel=[10, 8, 8]).save_pretrained(tmp_path)
     model, _ = compile_file(tmp_path)
@@ -142,6 +150,7 @@ def test_a_timm_folder(tmp_path):
     case, model = np.load(tmp_path / "case.npz"), Model(next((tmp_path / "out").glob("*.tar.gz")))
     np.testing.assert_allclose(model.run(case["x"])[0], case["y"], 1e-4, 1e-5)
     assert model.metadata["Model"]["Outputs"][0]["labels"] == ["cat", "dog"]
+    assert model.metadata["Image"]["Crop"] == [160, 160]
 
 
 def test_code_in_the_folder_runs_only_with_trust(tmp_path):
