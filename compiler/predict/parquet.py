@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import json
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate
 from typing import Any, BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from compiler.predict.files import File
+from compiler.predict.row_groups import fetched_groups, used_chunks
 from compiler.predict.tables import FileReader, with_retries
 
 MAGIC = b"PAR1"
 CONTENT_TYPE = "application/vnd.apache.parquet"
 _RECORD_KEY = b"neo-compile"
-_BUFFER_BYTES = 1 << 16  # for each column; without a buffer, a row group is read whole
-_REMOTE_BYTES = 64 << 20  # that are fetched ahead, for all columns together
+# Each column gets a buffer; without one, a row group is read whole.
+_READING = {"buffer_size": 1 << 16, "pre_buffer": False, "page_checksum_verification": True}
 _ROW_GROUP_BYTES = 8 << 20
 
 
@@ -25,48 +28,41 @@ class ParquetReader(FileReader):
 
     def __init__(self, file: File) -> None:
         super().__init__(file)
-        self._group_bytes = 0  # the most that a row group has in the columns that are read
         with file.open() as content:
             parquet = pq.ParquetFile(content)
-            self.schema, self.rows = parquet.schema_arrow.remove_metadata(), parquet.metadata.num_rows
+        self.schema = parquet.schema_arrow.remove_metadata()
+        self.rows = parquet.metadata.num_rows
+        self._footer = parquet.metadata
 
     def is_empty(self) -> bool:
         return not self.rows
 
     def scan(self, features: Sequence[str], numbers: Sequence[str], kept: Sequence[str]) -> dict[str, pa.DataType]:
         self._columns = list(dict.fromkeys([*features, *kept]))
-        with self._file.open() as file:
-            metadata = pq.read_metadata(file)
-        groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
+        groups = [self._footer.row_group(i) for i in range(self._footer.num_row_groups)]
+        del self._footer  # those of many files would make the plan large
         if self.rows:
             largest = max(groups, key=lambda group: group.num_rows)
-            chunks, wanted = map(largest.column, range(largest.num_columns)), set(self._columns)
-            used = [c for c in chunks if {c.path_in_schema, c.path_in_schema.partition(".")[0]} & wanted]
+            used = used_chunks(largest, set(self._columns))
             self.seek_rows = largest.num_rows
-            self._group_bytes = sum(chunk.total_compressed_size for chunk in used)
             self.row_bytes = sum(max(c.total_uncompressed_size, 8 * c.num_values) for c in used) // largest.num_rows
         return {name: self.schema.field(name).type for name in kept}
 
-    def _buffering(self) -> dict[str, Any]:
-        """A remote row group is fetched in a few requests, unless it is too large to hold."""
-        if not self.is_remote:
-            return {"pre_buffer": False, "buffer_size": _BUFFER_BYTES}
-        if self._group_bytes <= _REMOTE_BYTES:
-            return {"pre_buffer": True}
-        return {"pre_buffer": False, "buffer_size": max(_REMOTE_BYTES // len(self._columns), _BUFFER_BYTES)}
-
     def read(self, rows: range, batch_rows: int) -> Iterator[pa.RecordBatch]:
-        start = rows.start
         with self._file.open() as file:
-            parquet = pq.ParquetFile(file, page_checksum_verification=True, **self._buffering())
-            for group in range(parquet.num_row_groups):
-                if start >= (count := parquet.metadata.row_group(group).num_rows):
-                    start -= count
-                    continue
-                for batch in parquet.iter_batches(batch_rows, [group], self._columns, use_threads=False):
-                    if start < len(batch):
-                        yield batch.slice(start)
-                    start = max(start - len(batch), 0)
+            metadata = pq.read_metadata(file)
+            counts = (metadata.row_group(i).num_rows for i in range(metadata.num_row_groups))
+            starts = list(accumulate(counts, initial=0))
+            groups = range(bisect_right(starts, rows.start) - 1, bisect_left(starts, rows.stop))
+            unwanted = rows.start - starts[groups.start]
+            columns = set(self._columns)
+            for local, held in fetched_groups(file, metadata, groups, columns) if self.is_remote else [(file, groups)]:
+                parquet = pq.ParquetFile(local, metadata=metadata, **_READING)
+                for group in held:
+                    for batch in parquet.iter_batches(batch_rows, [group], self._columns, use_threads=False):
+                        if unwanted < len(batch):
+                            yield batch.slice(unwanted)
+                        unwanted = max(unwanted - len(batch), 0)
 
 
 def recorded_job(file: File) -> str | None:

@@ -12,7 +12,7 @@ import pytest
 from moto.s3.models import s3_backends
 
 from commands import COMMAND, library_that, neo, pack, wait_for, with_disk
-from compiler.predict import parquet, s3
+from compiler.predict import row_groups, s3
 from compiler.predict.parquet import ParquetReader
 from compiler.system import retries
 from compiler.system.locations import S3Uri
@@ -59,9 +59,17 @@ def test_from_s3_to_s3(bucket):
     assert "finished result of other inputs" in run(*bucket.job, out=bucket.out).stderr
 
 
-def test_a_row_group_too_large_to_hold(bucket, monkeypatch):
-    monkeypatch.setattr(parquet, "_REMOTE_BYTES", 1)
-    assert_scores(predicted(*bucket.job), FRAME)
+def test_only_the_needed_chunks_are_fetched_in_any_size_of_request(bucket, monkeypatch):
+    monkeypatch.setattr(row_groups, "REQUEST_BYTES", 20_000)
+    monkeypatch.setattr(row_groups, "_GAP_BYTES", 0)
+    frame = FRAME.assign(**{"a.b": [[number] for number in FRAME.id]})
+    frame.insert(2, "remark", [f"{number:0300}" for number in FRAME.id])
+    bucket.put_object(Key="wide.parquet", Body=frame.to_parquet(row_group_size=1000, compression=None))
+    fetched, real = [], row_groups._joined
+    monkeypatch.setattr(row_groups, "_joined", lambda spans: fetched.extend(real(spans)) or real(spans))
+    rows = predicted(forest(), f"{bucket.uri}/wide.parquet", "--keep=id", "--keep=a.b")
+    assert_scores(rows, FRAME)
+    assert rows["a.b"].to_pylist() == frame["a.b"].tolist() and sum(map(len, fetched)) < 100 * len(FRAME)
 
 
 def test_parts_from_workers_that_share_no_disk(bucket, dask, tmp_path):
