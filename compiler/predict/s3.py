@@ -33,9 +33,12 @@ def _connect(bucket: str, settings: tuple[tuple[str, str], ...]) -> Any:
     """AWS's library finds the credentials, so none is ever sent to a worker."""
     given = dict(settings)
     endpoint = given.get("AWS_ENDPOINT_URL_S3") or given.get("AWS_ENDPOINT_URL")
+    if endpoint and not endpoint.startswith(("http://", "https://")):
+        raise InputError("AWS_ENDPOINT_URL must start with https:// or http://.")
     region = given.get("AWS_REGION") or given.get("AWS_DEFAULT_REGION") or "us-east-1"
+    is_apart = endpoint or region.startswith(("cn-", "us-gov-"))  # AWS's main directory does not know those buckets
     return fs.S3FileSystem(
-        region=region if endpoint else fs.resolve_s3_region(bucket),
+        region=region if is_apart else fs.resolve_s3_region(bucket),
         endpoint_override=endpoint or None,
         connect_timeout=10,
         request_timeout=30,
@@ -148,11 +151,12 @@ class S3Folder(Folder):
     is_remote = True
 
     def __init__(self, uri: S3Uri) -> None:
-        self.name = self._uri = uri
+        self.name = uri
+        self._uri = S3Uri(uri.rstrip("/"))
 
     def claim(self) -> AbstractContextManager[None]:
         """S3 has no locks. A later run takes the lease, which stops this one."""
-        if self._uri.key and is_object(self._uri):
+        if self._uri.key and is_object(S3Uri(self.name)):
             raise InputError(f"The output {self.name} is an object. Give a prefix.")
         return nullcontext()
 

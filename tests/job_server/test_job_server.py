@@ -7,6 +7,7 @@ import sqlite3
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
+import joblib
 import pytest
 from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
@@ -144,7 +145,15 @@ def test_no_link_leads_out_of_the_root(server, tmp_path):
         assert "leads outside" in refusal(server.create, "linked", *places)
 
 
-def test_a_client_raises_no_limit_and_trusts_no_model(archive, stuck, tmp_path):
+def test_a_client_cannot_trust_a_model(server):
+    joblib.dump(os.getpid, server.root / "model.joblib")
+    server.create("code", "model.joblib", "out", "SKLEARN")
+    server.create("asking", "model.joblib", "out", "SKLEARN", TargetDevice="host", CompilerOptions='{"trust_model": 1}')
+    assert "--trust-model" in server.ended("code")["FailureReason"]
+    assert server.ended("asking")["CompilationJobStatus"] == "FAILED"
+
+
+def test_a_client_cannot_raise_the_time_limit(archive, stuck, tmp_path):
     with job_server(tmp_path / "state", "--root", tmp_path, "--timeout=1", env=stuck[0]) as server:
         server.create("slow", archive, "out", seconds=3600)
         assert "TimeOut" in (reason := server.ended("slow")["FailureReason"]) and "after 1 s" in reason

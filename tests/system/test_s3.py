@@ -212,3 +212,13 @@ def test_replacing_another_models_artifact_is_noted(bucket, compiled):
     (note,) = compile_model(bucket.model, bucket.out).notes
     assert "replaced the artifact of another model" in note
     assert not compile_model(bucket.model, bucket.out).notes
+
+
+def test_each_upload_has_its_content_type(bucket, tmp_path):
+    (jobs := tmp_path / "jobs.json").write_text(json.dumps([{"model": bucket.model, "report": "report"}]))
+    assert neo("batch", jobs, "-o", bucket.out, "--junit", f"{bucket.out}/junit").returncode == 0
+    assert {key: bucket.Object(key).content_type for key in written(bucket)} == {
+        "out/junit": "application/xml",
+        "out/my model+1-host.tar.gz": "application/gzip",
+        "out/report": "text/html; charset=utf-8",
+    }
