@@ -5,13 +5,15 @@ from __future__ import annotations
 from functools import partial
 from pathlib import Path
 
+from compiler import generator_pipeline
 from compiler.artifact.samples import read_samples
 from compiler.codegen.target_choice import check_target, chosen_target
+from compiler.generator_pipeline import PreparedGenerator
 from compiler.importer.converted import Converted, import_model
 from compiler.loaders.base import read_source
 from compiler.loaders.detect import is_model
 from compiler.loaders.factory import choose_loader
-from compiler.loaders.source import LoadSettings, SourceModel
+from compiler.loaders.source import LoadSettings, SourceGenerator, SourceModel
 from compiler.request.compiler_options import notes_on
 from compiler.request.frameworks import Framework
 from compiler.request.job import CompileResult, Job, Report
@@ -26,7 +28,7 @@ def compile_job(job: Job, work: Path, report: Report) -> CompileResult:
     return build(job, convert(job, work, report), work, report)
 
 
-def load(job: Job, work: Path, report: Report) -> tuple[Framework, SourceModel]:
+def load(job: Job, work: Path, report: Report) -> tuple[Framework, SourceModel | SourceGenerator]:
     report("unpack")
     files = model_files(local(job.model), work / "model", is_model)
     report("load")
@@ -34,16 +36,18 @@ def load(job: Job, work: Path, report: Report) -> tuple[Framework, SourceModel]:
     return loader.framework, read_source(loader, LoadSettings(job.options, job.trust_model, job.samples_path))
 
 
-def convert(job: Job, work: Path, report: Report) -> Converted:
+def convert(job: Job, work: Path, report: Report) -> Converted | PreparedGenerator:
     """Runs the stages that a model's targets share. They may depend only on what `Job.conversion` names."""
     framework, source = load(job, work, report)
+    if isinstance(source, SourceGenerator):
+        return generator_pipeline.prepare(job, framework, source, report)
     samples = read_samples(job.samples_path, source.inputs)
     report("import")
     from compiler.precision.reduce import apply_precision
 
     reduction = None
     if job.reduced_precision:
-        source, reduction = apply_precision(source, job.reduced_precision, samples, chosen_target(job).cpu)
+        source, reduction = apply_precision(source, job.reduced_precision, samples, chosen_target(job))
     model = Converted(framework, samples, reduction, *import_model(source))
     for name, entry in {} if reduction else source.entries.items():
         unrounded = read_samples(job.samples_path, entry.inputs, entry.optional_columns)
@@ -53,8 +57,10 @@ def convert(job: Job, work: Path, report: Report) -> Converted:
     return model
 
 
-def build(job: Job, model: Converted, work: Path, report: Report) -> CompileResult:
+def build(job: Job, model: Converted | PreparedGenerator, work: Path, report: Report) -> CompileResult:
     """Runs the stages for one target. They need TVM, which is imported late so that a bad model is refused quickly."""
+    if isinstance(model, PreparedGenerator):
+        return generator_pipeline.build(job, model, work, report)
     from compiler.codegen.build import Build, generate, link
     from compiler.codegen.placement import plan
     from compiler.packaging.metadata import describe_build
@@ -86,6 +92,6 @@ def build(job: Job, model: Converted, work: Path, report: Report) -> CompileResu
     metadata["Verification"] = verdict.record
     add_tokenizer(model.source.tokenizer, metadata, folder)
     archive = package(folder, metadata, stored_arrays(verdict.cases, job.keep_samples), job.build_time)
-    sizes = measure_sizes(model.source.files, builds[0], archive)
+    sizes = measure_sizes(model.source.files, folder, target.cpu, archive)
     notes = [*model.source.notes, *notes_on(job.options, model.framework, target), *plans[0].notes, *verdict.notes]
     return CompileResult(archive, metadata, sizes, notes, verdict.latency_ms, verdict.latency_shapes)

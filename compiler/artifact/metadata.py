@@ -63,6 +63,7 @@ class Verification(TypedDict):
     Quantisation: NotRequired[list[Quantisation]]  # one for each output
     Float32Error: NotRequired[float]
     Answers: NotRequired[Answers]
+    Divergence: NotRequired[float]  # of a rounded generator's logits from float32's; it is then the `Error` too
 
 
 class Text(TypedDict):
@@ -91,6 +92,29 @@ class Image(TypedDict):
     Offset: list[float]
 
 
+class Chat(TypedDict):
+    Template: str  # in Jinja
+    Tokens: dict[str, str]  # the special ones, which the template may name
+
+
+class Generation(TypedDict):
+    """What Python needs to know of a generator. The C runtime has its own record, in compiled.so."""
+
+    Takes: Literal["text", "audio"]
+    HasEncoder: bool
+    HasTokens: bool
+    Defaults: dict[str, Any]  # the options that the model sets
+    Text: Literal["ids", "pieces", "tokens"] | None  # see `runtime/tokenising.py`
+    HeldBack: int  # how many characters at the end of an unfinished text may still change
+    MarksWords: NotRequired[bool]  # with "tokens": they are SentencePiece's
+    Special: NotRequired[list[str]]  # with "pieces": the tokens that a text leaves out
+    NeedsStart: NotRequired[bool]  # the model has no start token, and takes the first of `target_prefix` as that
+    Chat: NotRequired[Chat]
+    Languages: NotRequired[dict[str, int]]
+    Tasks: NotRequired[dict[str, int]]
+    WideLayers: NotRequired[list[str]]  # those that --precision int8 left in 16 bits
+
+
 class RuntimeMetadata(TypedDict):
     """The part that loading needs."""
 
@@ -104,6 +128,7 @@ class Metadata(RuntimeMetadata):
     Rows: NotRequired[Rows]  # version 0.1 did not record it
     Text: NotRequired[Text]
     Image: NotRequired[Image]
+    Generation: NotRequired[Generation]
     Compilation: Compilation
     Digests: dict[str, Any]
     Verification: Verification

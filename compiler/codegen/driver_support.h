@@ -1,4 +1,5 @@
 /* Size arithmetic for generated drivers. It saturates, so that absurd shapes ask for too much memory, and are refused. */
+#include "generation_abi.h"
 #include "neo_abi.h"
 
 #ifdef _WIN32

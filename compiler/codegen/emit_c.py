@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -222,6 +222,15 @@ class _Driver:
         fields = (c_string(name), c_string(dtype), np.dtype(dtype).itemsize, len(view.shape), shape, f"{squeezed}u")
         return f"{{{', '.join(map(str, fields))}}}"
 
+    def record(self, value: Any) -> str:
+        if isinstance(value, Mapping):
+            return f"{{{', '.join(f'.{name} = {self.record(field)}' for name, field in value.items())}}}"
+        if isinstance(value, Sequence):
+            return f"{{{_array('const int32_t', map(int, value))}, {len(value)}}}"
+        if isinstance(value, View):
+            return self.places[value.buffer][1]
+        return value.hex() if isinstance(value, float) else str(int(value))
+
     def table(self, images: Sequence[str], following: str) -> Iterator[str]:
         program, gpu, strings = self.program, self.target.gpu, "const char* const"
         for i, name in enumerate(images):
@@ -257,6 +266,7 @@ class _Driver:
             "size_minimums": _array("const int64_t", minimums),
             "call_layers": _array(strings, map(c_string, layers)),
             "call_operators": _array(strings, (c_string(", ".join(names)[:_MAX_LAYER_TEXT]) for names in kinds)),
+            "generation": f"&(const neo_generation){self.record(program.generation)}" if program.generation else 0,
             "prepare": f"prepare_{self.name}",
             "run": f"run_{self.name}",
         }

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from compiler.gpu import nvrtc
 from compiler.importer.tvm_startup import load_tvm
-from compiler.precision.support import check_precision
 from compiler.request.job import Job
 from compiler.targets import Device, Target
 
@@ -29,5 +28,3 @@ def check_target(job: Job) -> None:
         nvrtc.library()
         if gpu.code:
             nvrtc.check_code(gpu.code)
-    if job.reduced_precision:
-        check_precision(chosen_target(job), job.reduced_precision)

@@ -105,6 +105,9 @@ def show_verification(record: Verification) -> str:
     cases = f"{record['Samples']} {'case' if record['Samples'] == 1 else 'cases'}"
     if record.get("HardCases"):
         cases += f" and {record['HardCases']} of hard values"
+    if "Divergence" in record:
+        found = f"mean divergence {record['Divergence']:.2g} (bound {record['Tolerance']})"
+        return f"{found} from {record['Reference']} in float32; {record['Mode']}, {cases}"
     if outputs := record.get("Quantisation"):
         gaps = ", ".join("{Difference:g} (of {Allowed:g} allowed)".format(**output) for output in outputs)
         lead = f"error {record['Float32Error']:.2g} against float32" if "Float32Error" in record else "quantised"
@@ -157,6 +160,10 @@ def show_description(description: Mapping[str, Any]) -> None:
     else:
         rows = [("Framework", description["Framework"]), *_tensor_rows(description)]
         rows += [("Problem", description["Problem"])] if description["Problem"] else []
+    if "Generation" in description:
+        defaults = json.dumps(description["Generation"]["Defaults"])
+        show_rows([*rows, ("Generates", f"text, by default with {defaults}")], sys.stdout)
+        return
     config = json.dumps(description["DataInputConfig"], ensure_ascii=False)
     config = config if config.isprintable() else json.dumps(description["DataInputConfig"])
     show_rows([*rows, ("Config", f"--input-shape {shlex.quote(config)}")], sys.stdout)

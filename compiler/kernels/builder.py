@@ -197,6 +197,14 @@ def either(condition: Expr, then: Callable[[], Any], otherwise: Callable[[], Any
             otherwise()
 
 
+def for_count(count: Index, most: int, body: Callable[[int], Any]) -> None:
+    """Gives each value of `count`, from 1 to `most`, code of its own."""
+    if isinstance(count, int) or most == 1:
+        body(count if isinstance(count, int) else 1)
+    else:
+        either(count >= most, lambda: body(most), lambda: for_count(count, most - 1, body))
+
+
 def over_spans(start: Index, count: Index, lanes: int, body: Callable[[Index, Span], Any]) -> None:
     """Call `body(first element, span)` for whole vectors, then for the remainder."""
     count = v.bind(count)

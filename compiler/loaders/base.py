@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 
 from compiler.errors import CompileError, InputError, first_line
 from compiler.loaders.detect import list_names, looks_like, other_framework_hint
-from compiler.loaders.source import LoadSettings, SourceModel
+from compiler.loaders.source import LoadSettings, SourceGenerator, SourceModel
 from compiler.request.frameworks import TITLES, Framework
 from compiler.request.input_config import InputConfig, read_config
 from compiler.request.job import PathLike
@@ -35,6 +35,8 @@ class AbstractModelLoader(ABC):
 
     def load_model(self) -> None:
         source = self._read()
+        if isinstance(source, SourceGenerator):
+            raise InputError("A model that generates text has no Relax module. Compile it with compile_model.")
         from compiler.importer.source_model import import_source
 
         source, self.model_objects, graph = import_source(source)
@@ -42,7 +44,7 @@ class AbstractModelLoader(ABC):
         self.aux_files = [path for path in self._files if path not in source.files]
 
     @abstractmethod
-    def _read(self) -> SourceModel:
+    def _read(self) -> SourceModel | SourceGenerator:
         """Finds the model among the files, and converts it. It needs no TVM."""
 
     def _with_suffix(self, *suffixes: str) -> list[Path]:
@@ -87,9 +89,11 @@ def _handler_notes(files: Iterable[Path]) -> list[str]:
     return [f"{script} was not compiled. {advice}" for script in sorted(scripts)]
 
 
-def read_source(loader: AbstractModelLoader, settings: LoadSettings) -> SourceModel:
+def read_source(loader: AbstractModelLoader, settings: LoadSettings) -> SourceModel | SourceGenerator:
     """For the pipeline, which imports as a stage of its own."""
     loader._settings = settings
     source = loader._read()
     notes = _handler_notes(loader._files)
+    if isinstance(source, SourceGenerator):
+        return replace(source, notes=[*source.notes, *notes])
     return source.amended(lambda each: replace(each, notes=[*each.notes, *notes]))

@@ -23,6 +23,7 @@ _LEGACY_XGBOOST = rb".{136}.\0{7}[a-z]+:[a-z_]+.\0{7}(gbtree|gblinear|dart)"
 _FIRST_GLOBAL = rb"(\x80[\x02-\x05](\x95.{8})?(c|\x8c.|X....)|ccopy_?reg\n_reconstructor\n.{2,4}\(c)"
 
 _CATBOOST = rb"CBM1|" + _FIRST_GLOBAL + rb'catboost\.|\s*\{\s*"(features_info|ctr_data|model_info|oblivious_trees)"'
+_CTRANSLATE2 = rb"\x01\0\0\0..\0\0.\0transformer/|[\x02-\x20]\0\0\0.\0(Transformer|Whisper|Wav2Vec2)\w*\0"
 # The first pattern that matches from the file's start decides.
 _SIGNATURES = (
     (rb"\x89HDF\r\n", Framework.KERAS),
@@ -32,6 +33,7 @@ _SIGNATURES = (
     (rb"(\s|[#;][^\n]*\n)*\[\s*(?i:net(work)?)\s*\]", Framework.DARKNET),
     (rb'binf|CONFIG-offset:|\s*\{.{0,24}(learner|Config)["\{]', Framework.XGBOOST),
     (rb"\s*tree\s+version=v\d", Framework.LIGHTGBM),
+    (_CTRANSLATE2, Framework.CTRANSLATE2),
     (_LEGACY_XGBOOST, Framework.XGBOOST),
     (rb"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46", Framework.PYTORCH),
     (_FIRST_GLOBAL + rb"xgboost\.", Framework.XGBOOST),
@@ -185,6 +187,9 @@ def detect_framework(files: Sequence[Path]) -> Framework:
     # A damaged model is best explained by its own loader.
     named = {kind: path for path in files for kind, suffixes in _SUFFIXES.items() if path.suffix.lower() in suffixes}
     found = found or {kind: path for kind, path in named.items() if path.name != "setup.cfg"}
+    names = {path.name for path in files}
+    if not found and "model.bin" in names and any("_vocabulary." in name for name in names):
+        return Framework.CTRANSLATE2
     if len(found) > 1:
         kinds = " and ".join(f"{TITLES[kind]} ({path.name!r})" for kind, path in found.items())
         raise InputError(f"There are models from several frameworks: {kinds}. Name the framework to compile.")

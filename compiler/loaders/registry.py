@@ -23,6 +23,7 @@ _LOADERS = {
     Framework.LIGHTGBM: "tabular.loader.LightGBMModelLoader",
     Framework.SKLEARN: "tabular.sklearn.loader.SklearnModelLoader",
     Framework.HUGGINGFACE: "huggingface.loader.HuggingFaceModelLoader",
+    Framework.CTRANSLATE2: "ctranslate2.loader.CTranslate2ModelLoader",
 }
 
 # The extra in `setup.cfg`, and the modules that it brings.
@@ -36,6 +37,7 @@ _EXTRAS = {
     Framework.LIGHTGBM: ("lightgbm", ("lightgbm",)),
     Framework.SKLEARN: ("sklearn", ("sklearn", "lz4", "pandas")),
     Framework.HUGGINGFACE: ("huggingface", ("torch", "onnxscript", "transformers")),
+    Framework.CTRANSLATE2: ("ctranslate2", ("ctranslate2",)),
 }
 
 

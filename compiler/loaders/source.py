@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from compiler.artifact.metadata import Image, Text
+from compiler.artifact.metadata import Generation, Image, Signature, Text
 from compiler.artifact.signature import TensorSpec
 from compiler.ir.sizes import SizeRule
 from compiler.request.compiler_options import CompilerOptions
@@ -15,6 +15,9 @@ from compiler.request.compiler_options import CompilerOptions
 if TYPE_CHECKING:
     import numpy as np
     import onnx
+
+    from compiler.ir.search import Search
+    from compiler.ir.transformer import Transformer
 
 
 @dataclass(frozen=True)
@@ -78,3 +81,34 @@ class SourceModel:
     def optional_columns(self) -> int:
         """How many columns at the end of a table are flags for its `float32_groups`."""
         return sum(len(details.get("float32_groups", ())) for details in self.details.values())
+
+
+@dataclass(frozen=True)
+class ScoredText:
+    """A fixed input and target, with the source library's logits for each of the target's tokens."""
+
+    input: np.ndarray  # ids, or samples
+    start: Sequence[int]  # the tokens before the target in a decoder that has an encoder
+    target: Sequence[int]
+    logits: np.ndarray
+
+
+@dataclass(frozen=True)
+class SourceGenerator:
+    """A model that generates text. It is read from its configuration and weights, and not traced."""
+
+    network: Transformer
+    search: Search
+    settings: Generation
+    files: list[Path]
+    library: str  # with its version
+    score_texts: Callable[[], list[ScoredText]]
+    tokenizer: Tokenizer | None = None
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def signature(self) -> Signature:
+        """One input and its result. The entries' own tensors concern only the runtime."""
+        audio, ids = TensorSpec("audio", "float32", ("samples",)), TensorSpec("input_ids", "int32", ("tokens",))
+        output = TensorSpec("output_ids", "int32", ("new_tokens",))
+        return Signature(Inputs=[(audio if self.network.speech else ids).to_json()], Outputs=[output.to_json()])

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -169,6 +169,8 @@ class Program:
     preparation: list[Call] = field(default_factory=list)  # runs at load, and fills the prepared buffers
     entry: Entry = Entry()
     squeezed_axes: Mapping[str, list[int]] = field(default_factory=dict)  # as in the graph
+    # Of a generator's main entry: the fields of `neo_generation`. A list is NeoIds, and a view is a weight's offset.
+    generation: Mapping[str, Any] | None = None
 
     def calls(self) -> list[Call]:
         return [statement for statement in walk(self.body) if isinstance(statement, Call)]
@@ -192,7 +194,15 @@ class Program:
 
     def buffers(self) -> list[Buffer]:
         views = [view for statement in (*walk(self.body), *self.preparation) for view in views_of(statement)]
-        return list(dict.fromkeys(view.buffer for view in [*views, *(view for _, view in self.outputs)]))
+        views += [*(view for _, view in self.outputs), *_views_in(self.generation)]
+        return list(dict.fromkeys(view.buffer for view in views))
+
+
+def _views_in(record: Any) -> Iterator[View]:
+    if isinstance(record, View):
+        yield record
+    for value in record.values() if isinstance(record, Mapping) else ():
+        yield from _views_in(value)
 
 
 def blocks_of(statement: Statement) -> list[Block]:

@@ -16,7 +16,7 @@ from compiler.loaders.source import Reference, SourceModel
 from compiler.pipeline import load
 from compiler.request.frameworks import Framework
 from compiler.request.job import Job, Report
-from compiler.runtime.neo_runtime import element_errors
+from compiler.runtime.self_test import element_errors
 from compiler.system.blame import raise_if_ours
 from compiler.system.timing import run_times
 

@@ -15,7 +15,8 @@ from compiler.artifact.signature import TensorSpec
 from compiler.errors import InputError
 from compiler.request.job import Job, Report
 from compiler.runtime import Model
-from compiler.runtime.neo_runtime import CHECK_FILE, stored_cases, unpack
+from compiler.runtime.neo_runtime import CHECK_FILE, unpack
+from compiler.runtime.self_test import stored_cases
 from compiler.system.timing import run_times
 
 GATE_SECONDS = 0.5

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
-from compiler.artifact.metadata import Metadata, Requirements, Rows, RuntimeMetadata
+from compiler.artifact.metadata import Metadata, Requirements, Rows, RuntimeMetadata, Signature
 from compiler.codegen.build import Build
 from compiler.importer.converted import Converted
-from compiler.ir.graph import Graph
+from compiler.request.frameworks import Framework
 from compiler.request.job import Job
 from compiler.runtime.library import loaded_digest
 from compiler.runtime.neo_runtime import CODE_FILE, FORMAT_VERSION, METADATA_FILE, WEIGHTS_FILE
@@ -20,8 +20,8 @@ from compiler.version import VERSION, file_digest
 _DEVICE_TYPES = {Device.CPU: "cpu", Device.CUDA: "gpu", Device.OPENCL: "opencl"}
 
 
-def runtime_metadata(graph: Graph, target: Target, device: Device) -> RuntimeMetadata:
-    needs = Requirements(
+def requirements(target: Target, device: Device) -> Requirements:
+    return Requirements(
         TargetDevice=target.name.upper(),
         TargetDeviceType=_DEVICE_TYPES[device],
         System=target.cpu.architecture.system,
@@ -29,34 +29,51 @@ def runtime_metadata(graph: Graph, target: Target, device: Device) -> RuntimeMet
         VectorInstructions=target.cpu.vector_isa,
         CpuFeatures=list(target.cpu.features),
     )
-    return RuntimeMetadata(FormatVersion=FORMAT_VERSION, Requirements=needs, Model=graph.signature({}))
 
 
-def describe_build(job: Job, model: Converted, builds: Sequence[Build], rows: Sequence[Rows]) -> Metadata:
-    """Returns the metadata of an artifact that has been linked, and not yet verified."""
-    build, *others = builds
-    entries = zip(model.entries.items(), others, strict=True)
+def runtime_metadata(signature: Signature, target: Target, device: Device) -> RuntimeMetadata:
+    return RuntimeMetadata(FormatVersion=FORMAT_VERSION, Requirements=requirements(target, device), Model=signature)
+
+
+def describe_files(
+    job: Job,
+    framework: Framework,
+    sources: Sequence[Path],
+    signature: Signature,
+    target: Target,
+    device: Device,
+    folder: Path,
+) -> Metadata:
+    """Returns what the metadata of any artifact holds, once it is linked in `folder` and before it is verified."""
     created = datetime.fromtimestamp(job.build_time, UTC).replace(tzinfo=None)
-    runtime = build.target.cpu.architecture.runtime_name
-    metadata: Metadata = {
-        **runtime_metadata(build.graph, build.target, build.program.device),
-        "Model": build.graph.signature(model.source.details),
-        "Entries": {name: other.graph.signature(entry.source.details) for (name, entry), other in entries},
-        "Rows": min(rows, key=lambda each: each["Independent"]),
+    runtime = target.cpu.architecture.runtime_name
+    return {
+        **runtime_metadata(signature, target, device),
         "Compilation": {
             "CreatedTime": created.isoformat(timespec="microseconds"),
             "CompilerVersion": VERSION,
-            "Framework": model.framework.name,
+            "Framework": framework.name,
             "CompilerOptions": dict(job.options.given),
             "Precision": job.precision or "model",
         },
         "Digests": {
-            "Source": [file_digest(path) for path in model.source.files],
-            **{name: file_digest(build.folder / name) for name in (CODE_FILE, WEIGHTS_FILE, runtime)},
-            "LoadedRuntime": loaded_digest((build.folder / runtime).read_bytes()),
+            "Source": list(map(file_digest, sources)),
+            **{name: file_digest(folder / name) for name in (CODE_FILE, WEIGHTS_FILE, runtime)},
+            "LoadedRuntime": loaded_digest((folder / runtime).read_bytes()),
         },
         "Verification": {"Mode": "skipped", "Reference": None, "Error": None, "Tolerance": None, "Samples": 0},
     }
+
+
+def describe_build(job: Job, model: Converted, builds: Sequence[Build], rows: Sequence[Rows]) -> Metadata:
+    build, *others = builds
+    entries = zip(model.entries.items(), others, strict=True)
+    signature = build.graph.signature(model.source.details)
+    metadata = describe_files(
+        job, model.framework, model.source.files, signature, build.target, build.program.device, build.folder
+    )
+    metadata["Entries"] = {name: other.graph.signature(entry.source.details) for (name, entry), other in entries}
+    metadata["Rows"] = min(rows, key=lambda each: each["Independent"])
     if model.source.image:
         metadata["Image"] = model.source.image
     return metadata

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 import struct
 import tarfile
 import zlib
@@ -15,7 +16,6 @@ import numpy as np
 
 from compiler.artifact.metadata import Metadata
 from compiler.artifact.npz import write_arrays
-from compiler.codegen.build import Build
 from compiler.loaders.source import Tokenizer
 from compiler.packaging.metadata import write_metadata
 from compiler.packaging.standalone import standalone_runtime
@@ -23,12 +23,15 @@ from compiler.request.job import ARCHIVE_NAME
 from compiler.runtime.neo_runtime import (
     CHECK_FILE,
     CODE_FILE,
+    GENERATION_HEADER,
     TOKENIZER_FILE,
     WEIGHTS_FILE,
     artifact_files,
     runtime_file,
 )
+from compiler.targets import Cpu
 from compiler.targets.host import usable_threads
+from compiler.toolchain.zig import RUNTIME_SOURCES
 from compiler.version import file_digest
 
 _BLOCK_BYTES = 1 << 20
@@ -81,7 +84,7 @@ def _write_archive(folder: Path, metadata: Metadata, archive: Path, build_time: 
         stream: Any = _Gzip(file, pool)
         with tarfile.open(fileobj=stream, mode="w|", bufsize=_BLOCK_BYTES) as tar:
             tar.copybufsize = _BLOCK_BYTES  # type: ignore[attr-defined]
-            for name in artifact_files(system, TOKENIZER_FILE in metadata["Digests"]):
+            for name in artifact_files(metadata):
                 entry = tarfile.TarInfo(name)
                 entry.size = (folder / name).stat().st_size
                 entry.mtime = build_time
@@ -103,6 +106,8 @@ def package(folder: Path, metadata: Metadata, check: Mapping[str, np.ndarray], b
     """Completes the artifact in `folder`, and returns the archive that it packs beside that."""
     write_metadata(metadata, folder)
     (folder / "neo_runtime.py").write_text(standalone_runtime(), "utf-8")
+    if "Generation" in metadata:
+        shutil.copyfile(RUNTIME_SOURCES / GENERATION_HEADER, folder / GENERATION_HEADER)
     with (folder / CHECK_FILE).open("wb") as file:
         write_arrays(file, check)
     archive = folder.with_name(ARCHIVE_NAME)
@@ -110,11 +115,11 @@ def package(folder: Path, metadata: Metadata, check: Mapping[str, np.ndarray], b
     return archive
 
 
-def measure_sizes(sources: Sequence[Path], build: Build, archive: Path) -> dict[str, int]:
+def measure_sizes(sources: Sequence[Path], folder: Path, cpu: Cpu, archive: Path) -> dict[str, int]:
     files = {
         "Source": sources,
         "Artifact": [archive],
-        "Code": [build.folder / CODE_FILE, build.folder / build.target.cpu.architecture.runtime_name],
-        "Weights": [build.folder / WEIGHTS_FILE],
+        "Code": [folder / CODE_FILE, folder / cpu.architecture.runtime_name],
+        "Weights": [folder / WEIGHTS_FILE],
     }
     return {name: sum(path.stat().st_size for path in paths) for name, paths in files.items()}

@@ -18,8 +18,8 @@ from compiler.onnx_tools.own_operators import uses_own_operators
 from compiler.precision.held_out import split_samples
 from compiler.precision.int8 import quantise
 from compiler.precision.products import find_products, round_data, round_weights, simplify
-from compiler.precision.support import instructions_for
-from compiler.targets import Cpu
+from compiler.precision.support import check_precision, instructions_for
+from compiler.targets import Target
 from compiler.targets.instructions import PMADDUBSW
 
 MAX_WEIGHT_BYTES = 1 << 30  # the graph holds them twice for a while, and an ONNX message is at most 2 GiB
@@ -40,9 +40,10 @@ def _through_bfloat16(data: str, result: str) -> list[onnx.NodeProto]:
 
 
 def apply_precision(
-    source: SourceModel, precision: str, samples: Sequence[Inputs], cpu: Cpu
+    source: SourceModel, precision: str, samples: Sequence[Inputs], target: Target
 ) -> tuple[SourceModel, Reduction | None]:
     """Returns the model to compile, and how it was reduced. That is None if it had this precision already."""
+    check_precision(target, precision)
     if any("Quantize" in node.op_type or node.op_type.startswith("QLinear") for node in source.graph.graph.node):
         if precision == "int8":
             return replace(
@@ -56,7 +57,7 @@ def apply_precision(
     if any(tensor.name == SEED for tensor in source.graph.graph.initializer):
         raise InputError("--precision does not apply to a model that draws random numbers.")
     split = split_samples(samples, source.inputs, precision)
-    best = instructions_for(cpu, precision)[0]
+    best = instructions_for(target.cpu, precision)[0]
     instruction = PMADDUBSW if best.data == "int16" else best  # the same layers are rounded on every x86 CPU
     exact = None if uses_own_operators(source.graph) else simplify(source.graph, source.folder)
     model = onnx.ModelProto.FromString(exact.SerializeToString() if exact else b"")

@@ -17,8 +17,9 @@ from compiler.predict.tables import RowError, TableReader
 from compiler.predict.tensors import column_type, to_column
 from compiler.runtime import Model, ModelError
 from compiler.runtime.names import show_names
+from compiler.runtime.neo_runtime import read_tokenizer
 from compiler.tables.names import Names
-from compiler.tables.texts import TextModel, read_tokenizer, scores
+from compiler.tables.texts import TextModel, scores
 
 TEXT_INPUTS = ("text", "text_pair")
 USUAL_COLUMNS = ("text", "inputs")

@@ -22,6 +22,7 @@ class Framework(StrEnum):
     SKLEARN = "sklearn"
     LIGHTGBM = "lightgbm"
     HUGGINGFACE = "huggingface"
+    CTRANSLATE2 = "ctranslate2"
 
     @classmethod
     def _missing_(cls, value: object) -> Framework | None:
@@ -41,6 +42,7 @@ TITLES = {
     Framework.SKLEARN: "scikit-learn",
     Framework.LIGHTGBM: "LightGBM",
     Framework.HUGGINGFACE: "Hugging Face",
+    Framework.CTRANSLATE2: "CTranslate2",
 }
 
 

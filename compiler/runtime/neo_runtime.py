@@ -3,14 +3,17 @@
     from neo_runtime import Model
     outputs = Model("path/to/artifact").run({"input": array})
 
+    from neo_runtime import Generator  # for a model that generates text
+    results = Generator("path/to/artifact").generate(["some text"])
+
 `python neo_runtime.py --self-test` repeats, on this device, the check that was made when compiling.
 """
 
 from __future__ import annotations
 
-import argparse
 import contextlib
 import ctypes
+import hashlib
 import io
 import json
 import os
@@ -23,9 +26,9 @@ import tempfile
 import threading
 import weakref
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
 
@@ -39,15 +42,16 @@ CODE_FILE = "compiled.so"
 WEIGHTS_FILE = "compiled.params"
 CHECK_FILE = "check.npz"
 TOKENIZER_FILE = "tokenizer.json"
+GENERATION_HEADER = "neo_generate.h"
 MAIN_ENTRY = "main"
 WIDE_ENTRY = "float64"
 BROADCASTING_ENTRY = "broadcasting"
 _RUNTIMES = {"Windows": "dlr.dll", "Darwin": "libdlr.dylib"}
 _DEVICE_TYPES = {"cpu": 1, "gpu": 2, "opencl": 4}
-_SMALLEST_SCALE = 1e-3  # of an output's largest element, or of 1 where that is larger
 _GZIP = 16 + zlib.MAX_WBITS
 _GZIP_MAGIC = b"\x1f\x8b"
 _PIECE_BYTES = 1 << 16  # malloc maps larger ones afresh each time, which is several times slower
+_Self = TypeVar("_Self")
 
 
 def runtime_file(system: str) -> str:
@@ -55,14 +59,23 @@ def runtime_file(system: str) -> str:
 
 
 def loaded_files(system: str) -> list[str]:
-    """Lists the files of an artifact that loading reads."""
+    """Lists the files that loading reads from any artifact."""
     return [METADATA_FILE, runtime_file(system), CODE_FILE, WEIGHTS_FILE]
 
 
-def artifact_files(system: str, has_tokenizer: bool = False) -> list[str]:
+def needed_files(metadata: Mapping[str, Any]) -> list[str]:
+    """Lists those that it reads from this one."""
+    has_tokenizer = "Generation" in metadata and TOKENIZER_FILE in metadata["Digests"]
+    return [*loaded_files(metadata["Requirements"]["System"]), *[TOKENIZER_FILE] * has_tokenizer]
+
+
+def artifact_files(metadata: Mapping[str, Any]) -> list[str]:
     """Lists every file in the archive's order. The metadata is first, so that reading it unpacks nothing else."""
-    metadata, *rest = loaded_files(system)
-    return [metadata, *[TOKENIZER_FILE] * has_tokenizer, CHECK_FILE, "neo_runtime.py", "dlr.h", *rest]
+    tokenizer = [TOKENIZER_FILE] * (TOKENIZER_FILE in metadata["Digests"])
+    headers = ["dlr.h", *[GENERATION_HEADER] * ("Generation" in metadata)]
+    return list(
+        dict.fromkeys([METADATA_FILE, *tokenizer, CHECK_FILE, "neo_runtime.py", *headers, *needed_files(metadata)])
+    )
 
 
 class _Inflated:
@@ -155,6 +168,13 @@ def read_file(artifact: Path, name: str) -> bytes:
         return bytes(content.read())
 
 
+def read_tokenizer(artifact: Path, metadata: Mapping[str, Any]) -> bytes:
+    content = read_file(artifact, TOKENIZER_FILE)
+    if metadata["Digests"][TOKENIZER_FILE] != f"sha256:{hashlib.sha256(content).hexdigest()}":
+        raise bad_artifact(f"{TOKENIZER_FILE} does not match compiled.meta: it is damaged, or from another build.")
+    return content
+
+
 def _check_fields(metadata: Mapping[str, Any]) -> None:
     """Raises KeyError, TypeError or ValueError unless everything that loading reads is there."""
     needs = metadata["Requirements"]
@@ -223,7 +243,7 @@ class _Forks:
 
     def __init__(self) -> None:
         self.turn = threading.RLock()  # held during a fork, so that new calls cannot keep it waiting
-        self.models: weakref.WeakSet[Model] = weakref.WeakSet()
+        self.models: weakref.WeakSet[LoadedArtifact] = weakref.WeakSet()
         self._held = contextlib.ExitStack()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(before=self._before, after_in_parent=self._after, after_in_child=self._in_child)
@@ -247,8 +267,8 @@ class _Forks:
 _forks = _Forks()
 
 
-class Model:
-    """A loaded artifact. Calls from several threads take turns; load one Model per thread to run them at once."""
+class LoadedArtifact:
+    """A handle of the C runtime, with the metadata that describes it."""
 
     def __init__(self, archive_or_folder: str | os.PathLike[str], threads: int | None = None) -> None:
         path = Path(archive_or_folder)
@@ -259,6 +279,7 @@ class Model:
         with _forks.turn:
             _forks.models.add(self)
         self.metadata = read_metadata(path)
+        self._check_kind()
         _check_machine(self.metadata["Requirements"])
         runtime = runtime_file(platform.system())
         if path.is_file():
@@ -271,7 +292,7 @@ class Model:
     def _load_archive(self, archive: Path, runtime: str) -> None:
         try:
             with tempfile.TemporaryDirectory(prefix="neo-model-") as folder:
-                unpack(archive, Path(folder), loaded_files(platform.system()))
+                unpack(archive, Path(folder), needed_files(self.metadata))
                 self.metadata = read_metadata(folder)  # the archive may have been replaced since it was first read
                 self._load(Path(folder, runtime))
         except OSError as error:
@@ -287,6 +308,74 @@ class Model:
         self._finalizer = weakref.finalize(self, self._library.DeleteDLRModel, self._pointer)
         self._finalizer.atexit = False  # a daemon thread may still be running it
         self._entry = MAIN_ENTRY
+        self._set_up(runtime.parent)
+
+    def _check_kind(self) -> None:
+        raise NotImplementedError
+
+    def _set_up(self, folder: Path) -> None:
+        raise NotImplementedError
+
+    def _call(self, function: str, *arguments: Any) -> None:
+        if getattr(self._library, function)(self._pointer, *arguments):
+            raise last_error(self._library)
+
+    def _select(self, entry: str) -> None:
+        if entry != self._entry:
+            self._call("NeoSelectEntry", entry.encode())
+            self._entry = entry
+
+    def _exclusively(self, action: Callable[..., Any], *arguments: Any) -> Any:
+        with _forks.turn:
+            pass
+        with self._lock:
+            if not self._handle:
+                raise ModelError("The model is closed.", Status.BAD_CALL)
+            if self._running:
+                raise ModelError(
+                    "The model cannot run from a signal handler that interrupted its own run.", Status.BAD_CALL
+                )
+            try:
+                self._running = True
+                return action(*arguments)
+            finally:
+                self._running = False
+
+    def _profile_rows(self, runs: int) -> list[tuple[str, float, float]]:
+        """Each kernel call's source layers, and its seconds and arithmetic operations in a run."""
+        rows: list[tuple[str, float, float]] = []
+        layers, operations, seconds = ctypes.c_char_p(), ctypes.c_double(), ctypes.c_double()
+        arguments = (ctypes.byref(layers), ctypes.byref(operations), ctypes.byref(seconds))
+        while not self._library.NeoGetProfile(self._pointer, len(rows), *arguments):
+            rows.append(((layers.value or b"").decode(errors="replace"), seconds.value / runs, operations.value / runs))
+        return rows
+
+    @property
+    def threads(self) -> int:
+        count = ctypes.c_int()
+        self._call("NeoGetNumThreads", ctypes.byref(count))
+        return count.value
+
+    def close(self) -> None:
+        with self._lock:
+            self._finalizer()
+
+    def __enter__(self: _Self) -> _Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Model(LoadedArtifact):
+    """A loaded artifact. Calls from several threads take turns; load one Model per thread to run them at once."""
+
+    def _check_kind(self) -> None:
+        if "Generation" in self.metadata:
+            advice = "Use `neo-compile generate`, or in Python the Generator class."
+            raise ModelError(f"This model generates text. {advice}", Status.BAD_CALL)
+
+    def _set_up(self, folder: Path) -> None:
         self._entries = {}
         if hasattr(self._library, "NeoUseExactShapes"):  # format 1 has no other way
             self._call("NeoUseExactShapes")
@@ -298,11 +387,6 @@ class Model:
         self._inputs = self._entries[MAIN_ENTRY][0]
         self._squeezes = any("squeezed_axes" in spec for spec in self.metadata["Model"]["Outputs"])
         self._tables = TableSchema(self.metadata)
-
-    def _select(self, entry: str) -> None:
-        if entry != self._entry:
-            self._call("NeoSelectEntry", entry.encode())
-            self._entry = entry
 
     def _check_signature(self, signature: Mapping[str, Any]) -> None:
         """Arrays are sized from compiled.meta, so it must describe this very library."""
@@ -318,10 +402,6 @@ class Model:
             if actual != [(spec["dtype"], spec["shape"]) for spec in specs]:
                 raise bad_artifact("compiled.meta and compiled.so come from different builds.")
 
-    def _call(self, function: str, *arguments: Any) -> None:
-        if getattr(self._library, function)(self._pointer, *arguments):
-            raise last_error(self._library)
-
     def _shape(self, kind: str, index: int, rank: int) -> list[int]:
         shape = (ctypes.c_int64 * rank)()
         self._call(f"GetDLR{kind}Shape", index, shape)
@@ -334,12 +414,6 @@ class Model:
     @property
     def output_names(self) -> list[str]:
         return [spec["name"] for spec in self.metadata["Model"]["Outputs"]]
-
-    @property
-    def threads(self) -> int:
-        count = ctypes.c_int()
-        self._call("NeoGetNumThreads", ctypes.byref(count))
-        return count.value
 
     def seed(self, value: int) -> None:
         """Makes the noise of the runs that follow repeatable, in a model that draws any."""
@@ -390,23 +464,10 @@ class Model:
     def _run_entry(self, entry: str, inputs: Mapping[str, Any]) -> list[np.ndarray]:
         types, outputs = self._entries[entry]
         arrays = {name: as_type(name, value, types[name]) for name, value in inputs.items()}
-        with _forks.turn:
-            pass
-        with self._lock:
-            if not self._handle:
-                raise ModelError("The model is closed.", Status.BAD_CALL)
-            if self._running:
-                raise ModelError(
-                    "The model cannot run from a signal handler that interrupted its own run.", Status.BAD_CALL
-                )
-            try:
-                self._running = True
-                self._select(entry)
-                return self._run(arrays, outputs)
-            finally:
-                self._running = False
+        return self._exclusively(self._run, entry, arrays, outputs)
 
-    def _run(self, arrays: Mapping[str, np.ndarray], specs: Sequence[tuple[Any, Any]]) -> list[np.ndarray]:
+    def _run(self, entry: str, arrays: Mapping[str, np.ndarray], specs: Sequence[tuple[Any, Any]]) -> list[np.ndarray]:
+        self._select(entry)
         for name, array in arrays.items():
             shape = struct.pack("q" * array.ndim, *array.shape)
             self._call("SetDLRInput", name.encode(), shape, _address(array), array.ndim)
@@ -418,90 +479,8 @@ class Model:
         return outputs
 
     def _profile(self, inputs: Any, runs: int) -> list[tuple[str, float, float]]:
-        """Each kernel call's source layers, and its seconds and arithmetic operations in a run."""
         self.run(inputs)  # which selects their entry
         self._call("NeoStartProfile")
         for _ in range(runs):
             self.run(inputs)
-        rows: list[tuple[str, float, float]] = []
-        layers, operations, seconds = ctypes.c_char_p(), ctypes.c_double(), ctypes.c_double()
-        arguments = (ctypes.byref(layers), ctypes.byref(operations), ctypes.byref(seconds))
-        while not self._library.NeoGetProfile(self._pointer, len(rows), *arguments):
-            rows.append(((layers.value or b"").decode(errors="replace"), seconds.value / runs, operations.value / runs))
-        return rows
-
-    def close(self) -> None:
-        with self._lock:
-            self._finalizer()
-
-    def __enter__(self) -> Model:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-
-def element_errors(actual: np.ndarray, expected: np.ndarray, slack: Any = 0.0) -> np.ndarray:
-    """Each element's error beyond `slack`, relative to its own size plus the output's typical size.
-
-    Integers must be within their slack, and NaN and infinity must appear in the same places.
-    """
-    same = (actual == expected) | ((actual != actual) & (expected != expected)) | np.isinf(slack)
-    if expected.dtype.kind != "f":
-        close = (np.asarray(slack) > 0) & (np.abs(actual.astype(np.float64) - expected) <= slack)
-        return np.where(same | close, 0.0, np.inf)
-    size = np.abs(expected.astype(np.float64))
-    ordinary = size[np.isfinite(size) & (size > 0)]
-    floor = _SMALLEST_SCALE * min(float(ordinary.max(initial=0)), 1.0)
-    underflow = 1e-4 if expected.dtype == np.float16 else 1e-34  # below this, too few digits are left to compare
-    typical = max(float(np.median(ordinary)) if ordinary.size else 0.0, floor, underflow)
-    with np.errstate(invalid="ignore"):
-        errors = np.maximum(np.abs(actual.astype(np.float64) - expected) - slack, 0) / (size + typical)
-    return np.where(same, 0.0, np.where(np.isnan(errors), np.inf, errors))
-
-
-def stored_cases(folder: Path, metadata: Mapping[str, Any]) -> Iterator[tuple[list[Any], list[Any], list[Any], str]]:
-    """Yields each case of check.npz: its inputs, its expected outputs, their extra tolerances, and its entry."""
-    inputs, outputs = (range(len(metadata["Model"][kind])) for kind in ("Inputs", "Outputs"))
-    with np.load(folder / CHECK_FILE) as check:
-        for case in range(int(check["samples"])):
-            yield (
-                [check[f"{case}.input.{i}"] for i in inputs],
-                [check[f"{case}.output.{i}"] for i in outputs],
-                [check.get(f"{case}.slack.{i}", 0.0) for i in outputs],
-                str(check.get(f"{case}.entry", MAIN_ENTRY)),
-            )
-
-
-def self_test(folder: Path) -> bool:
-    errors = []
-    with Model(folder) as model:
-        tolerance = model.metadata["Verification"]["Tolerance"]
-        for sample, (inputs, expected, slack, entry) in enumerate(stored_cases(folder, model.metadata)):
-            for i, actual in enumerate(model._checked_run(entry, model._by_name(inputs))):
-                fits = actual.shape == expected[i].shape
-                error = element_errors(actual, expected[i], slack[i]).max(initial=0) if fits else np.inf
-                errors.append(error)
-                name = model.output_names[i]
-                print(f"sample {sample}, output {name!a}: error {error:.1e} (tolerance {tolerance:.0e})")
-    if not errors:
-        print("This artifact holds no check. Compile it with --keep-samples to include one.")
-        return False
-    passed = all(error <= tolerance for error in errors)
-    print("Self-test passed." if passed else "Self-test FAILED.")
-    return passed
-
-
-def main() -> int:
-    parser = argparse.ArgumentParser(description="Check the artifact in this file's folder.")
-    parser.add_argument("--self-test", action="store_true", required=True, help="replay the compile-time check")
-    parser.parse_args()
-    try:
-        return 0 if self_test(Path(__file__).resolve().parent) else 4
-    except (ModelError, OSError) as error:
-        print(error, file=sys.stderr)
-        return 3
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+        return self._profile_rows(runs)

@@ -20,7 +20,7 @@ from compiler.artifact.row_axis import dimensions
 from compiler.errors import InputError
 from compiler.runtime import MODULES
 from compiler.runtime.failures import ModelError
-from compiler.runtime.neo_runtime import loaded_files, read_metadata, unpack
+from compiler.runtime.neo_runtime import needed_files, read_metadata, unpack
 from compiler.serving.folder import model_name
 
 _SOURCE = Path(__file__).resolve().parents[1]
@@ -33,7 +33,6 @@ _MODULES = (
     "serving/merging.py",
     "system/retries.py",
 )
-_ARTIFACT_FILES = loaded_files("Linux")
 
 Spec = Mapping[str, Any]
 
@@ -77,16 +76,16 @@ def _copy_module(source: str, destination: Path) -> None:
     destination.write_text(re.sub(r"(?m)^from compiler\.", f"from {_PACKAGE}.", text), "utf-8")
 
 
-def _write_version(artifact: Path, folder: Path) -> None:
+def _write_version(artifact: Path, names: Sequence[str], folder: Path) -> None:
     _copy_module("serving/triton_model.py", folder / "model.py")
     for module in _MODULES:
         _copy_module(module, copy := folder / _PACKAGE / module)
         copy.with_name("__init__.py").touch()
     (unpacked := folder / "artifact").mkdir()
     if artifact.is_file():
-        unpack(artifact, unpacked, _ARTIFACT_FILES)
+        unpack(artifact, unpacked, names)
     else:
-        for name in _ARTIFACT_FILES:
+        for name in names:
             shutil.copyfile(artifact / name, unpacked / name)
 
 
@@ -108,7 +107,7 @@ def export_triton(artifact: Path, repository: Path, name: str | None, max_batch_
             raise InputError(f"The artifact was compiled for {system}, but Triton's Python backend needs Linux.")
         repository.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".neo-", dir=repository) as scratch:
-            _write_version(artifact, (staged := Path(scratch, "model")) / "1")
+            _write_version(artifact, needed_files(metadata), (staged := Path(scratch, "model")) / "1")
             (staged / "config.pbtxt").write_text(config_text(name, metadata, max_batch_rows, parameters))
             if not (folder := repository / name).exists():
                 staged.rename(folder)

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import hashlib
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from compiler.errors import missing_extra
-from compiler.runtime.failures import ModelError, Status, bad_artifact
-from compiler.runtime.neo_runtime import TOKENIZER_FILE, read_file
+from compiler.runtime.failures import ModelError, Status
 
 _TOKENS_IN_A_CALL = 2048  # a larger call is no faster by the token
 _MOST_PADDING = 0.2  # of a call's tokens
@@ -25,13 +22,6 @@ def scores(logits: np.ndarray, function: str) -> np.ndarray:
         raised = np.exp(logits - logits.max(-1, keepdims=True))
         return raised / raised.sum(-1, keepdims=True)
     return np.exp(-np.logaddexp(0, -logits)) if function == "sigmoid" else logits
-
-
-def read_tokenizer(artifact: Path, metadata: Mapping[str, Any]) -> bytes:
-    content = read_file(artifact, TOKENIZER_FILE)
-    if metadata["Digests"][TOKENIZER_FILE] != f"sha256:{hashlib.sha256(content).hexdigest()}":
-        raise bad_artifact(f"{TOKENIZER_FILE} does not match compiled.meta: it is damaged, or from another build.")
-    return content
 
 
 class TextModel:

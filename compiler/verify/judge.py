@@ -10,7 +10,7 @@ import numpy as np
 
 from compiler.artifact.signature import show_shape
 from compiler.errors import VerificationError
-from compiler.runtime.neo_runtime import element_errors
+from compiler.runtime.self_test import element_errors
 from compiler.verify.cases import Case
 from compiler.verify.near_ties import PAIRS, NearTies
 

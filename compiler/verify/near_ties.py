@@ -17,7 +17,7 @@ import numpy as np
 import onnx
 
 from compiler.artifact.samples import Inputs
-from compiler.runtime.neo_runtime import element_errors
+from compiler.runtime.self_test import element_errors
 from compiler.system.blame import raise_if_ours
 from compiler.verify.noise import SIGN, open_graph, with_noise
 

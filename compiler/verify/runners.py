@@ -18,7 +18,7 @@ from compiler.lowering.program import Entry, Program
 from compiler.packaging.metadata import runtime_metadata, write_metadata
 from compiler.runtime import Model, ModelError
 from compiler.runtime.neo_runtime import MAIN_ENTRY, squeezed
-from compiler.targets import Device, host_cpu, runs_here
+from compiler.targets import Cpu, Device, host_cpu, runs_here
 from compiler.targets.emulators import emulator_command
 from compiler.verify.cases import Case
 from compiler.verify.cost import Cost
@@ -49,7 +49,7 @@ def _twin(build: Build, program: Program, work: Path, progress: Progress) -> Pat
     name = f"twin-{program.entry.name}-{program.device.name.lower()}"
     target, folder = replace(build.target, cpu=build.target.cpu.in_instructions_of(host_cpu())), work / name
     link(generate([replace(program, entry=Entry())], target, work / f"{name}-objects", progress), target.cpu, folder)
-    write_metadata(runtime_metadata(build.graph, target, program.device), folder)
+    write_metadata(runtime_metadata(build.graph.signature({}), target, program.device), folder)
     return folder
 
 
@@ -90,6 +90,18 @@ def _gpu_runner(build: Build, cases: list[Case], work: Path, progress: Progress)
     return Runner("host-twin", _checked(model), cases, [note])
 
 
+def twin_note(cpu: Cpu, affordable: bool) -> str:
+    if cpu.architecture.system != "Linux" and not emulator_command(cpu):
+        why = f"This machine cannot run code for {cpu.architecture}"
+    elif not cpu.qemu_name:
+        why = f"This machine lacks {cpu.vector_isa}, and qemu cannot emulate it"
+    elif affordable:
+        why = f"qemu-user or the C library for {cpu.architecture} is not installed"
+    else:
+        why = "The model is too large to emulate"
+    return f"{why}, so a twin built for this machine was checked. {_SELF_TEST}"
+
+
 def choose_runner(build: Build, cases: list[Case], work: Path, progress: Progress) -> Runner:
     cpu = build.target.cpu
     if build.program.device is not Device.CPU:
@@ -100,15 +112,7 @@ def choose_runner(build: Build, cases: list[Case], work: Path, progress: Progres
     affordable = [case for case, total in zip(cases, spent, strict=True) if total <= MAX_EMULATED_WORK]
     if emulator_command(cpu) and affordable:
         return Runner("emulated", _emulated(build, work), affordable)
-    if cpu.architecture.system != "Linux" and not emulator_command(cpu):
-        why = f"This machine cannot run code for {cpu.architecture}"
-    elif not cpu.qemu_name:
-        why = f"This machine lacks {cpu.vector_isa}, and qemu cannot emulate it"
-    elif affordable:
-        why = f"qemu-user or the C library for {cpu.architecture} is not installed"
-    else:
-        why = "The model is too large to emulate"
-    note = f"{why}, so a twin built for this machine was checked. {_SELF_TEST}"
+    note = twin_note(cpu, bool(affordable))
     return Runner("host-twin", _checked(Model(_twin(build, build.program, work, progress))), cases, [note])
 
 

@@ -40,7 +40,9 @@ class Writer(Emitter):
         inputs = {name: self.views[value] for name, value in self.inputs.items()}
         program = Program(inputs, [(name, self.views[value]) for name, value in named], symbols, body)
         link(generate([program], target, folder / "objects"), target.cpu, folder)
-        write_metadata(runtime_metadata(Graph(self.inputs, named, symbols, []), target, Device.CPU), folder)
+        write_metadata(
+            runtime_metadata(Graph(self.inputs, named, symbols, []).signature({}), target, Device.CPU), folder
+        )
         return Model(folder)
 
 

@@ -13,7 +13,7 @@ from commands import python
 from compiler.errors import InputError, VerificationError
 from compiler.gpu import nvrtc, text
 from compiler.runtime import Model, ModelError
-from compiler.runtime.neo_runtime import self_test
+from compiler.runtime.self_test import self_test
 from compiler.targets import host_cpu
 from compiler.toolchain.zig import run_cc
 from compiler.verify import runners

@@ -7,7 +7,7 @@ from scipy import stats
 
 from compiler.errors import InputError
 from compiler.runtime import Model, ModelError
-from compiler.runtime.neo_runtime import self_test
+from compiler.runtime.self_test import self_test
 from graphs import Net, assert_same, compile_here, needs_qemu, reference
 
 

@@ -12,7 +12,7 @@ from commands import neo
 from compiler import pipeline
 from compiler.errors import VerificationError
 from compiler.loaders.source import Reference
-from compiler.runtime.neo_runtime import element_errors, self_test
+from compiler.runtime.self_test import element_errors, self_test
 from compiler.verify import hard_cases
 from graphs import Net, compile_here, needs_qemu
 

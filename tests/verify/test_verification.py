@@ -6,7 +6,7 @@ import pytest
 from commands import neo
 from compiler.errors import InputError, VerificationError
 from compiler.kernels import scalar_ops
-from compiler.runtime.neo_runtime import self_test
+from compiler.runtime.self_test import self_test
 from compiler.verify import runners
 from graphs import Net, classifier, compile_here, needs_qemu, tiny
 

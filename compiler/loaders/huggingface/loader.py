@@ -15,6 +15,7 @@ from compiler.loaders.base import AbstractModelLoader
 from compiler.loaders.detect import list_names, other_framework_hint
 from compiler.loaders.huggingface.any_size import for_any_image_size
 from compiler.loaders.huggingface.folder import CONFIG, model_folders, read_json, refuse_pointers, weight_files
+from compiler.loaders.huggingface.generators.reading import is_generator, read_generator
 from compiler.loaders.huggingface.image_steps import PROCESSOR_FILE, gives_preprocessing, image_steps
 from compiler.loaders.huggingface.inputs import Inputs, find_inputs, most_tokens, token_limit
 from compiler.loaders.huggingface.networks import Built, build_network
@@ -24,7 +25,7 @@ from compiler.loaders.pytorch.data_reads import DataReadError
 from compiler.loaders.pytorch.modules import convert_module, open_reference
 from compiler.loaders.pytorch.signature import example
 from compiler.loaders.pytorch.vision_operators import define_vision_operators
-from compiler.loaders.source import Reference, SourceModel, Tokenizer
+from compiler.loaders.source import Reference, SourceGenerator, SourceModel, Tokenizer
 from compiler.request.frameworks import Framework
 from compiler.request.input_config import resolve_inputs
 from compiler.system.blame import raise_if_ours
@@ -81,7 +82,7 @@ class HuggingFaceModelLoader(AbstractModelLoader):
             )
         return folders[0]
 
-    def _read(self) -> SourceModel:
+    def _read(self) -> SourceModel | SourceGenerator:
         root = self._root()
         define_vision_operators()  # transformers imports torchvision, if that is installed
         with self._loading(root / CONFIG):
@@ -89,6 +90,8 @@ class HuggingFaceModelLoader(AbstractModelLoader):
             folder = modules.encoder if modules else root
             files = [folder / CONFIG, *weight_files(folder)]
             refuse_pointers(files)
+            if not modules and is_generator(read_json(folder / CONFIG)):
+                return read_generator(folder, files, self._settings.trusted)
             built = build_network(folder, modules is not None, self._require_trust)
             if modules:
                 built = replace(built, network=SentenceNetwork(built.network, modules).eval())

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib.util
 import inspect
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,9 +17,6 @@ from compiler.errors import InputError, missing_extra
 from compiler.loaders.huggingface.folder import CONFIG, read_json, weight_files
 from compiler.runtime.names import show_names
 
-_GENERATOR = re.compile(
-    r"For(CausalLM|ConditionalGeneration|Seq2SeqLM|SpeechSeq2Seq)|LMHeadModel|EncoderDecoderModel|MTModel"
-)
 _FIRST_OUTPUTS = ("sentence_embedding", "logits", "last_hidden_state")
 _POOLED = "pooler_output"
 # A configuration may ask for these, but they are not among the model's answers.
@@ -95,11 +91,6 @@ def _model_class(
 ) -> tuple[Any, bool]:
     """The class that loads the model, and whether it runs the folder's own code."""
     name = str((config.get("architectures") or ["AutoModel"])[0])
-    if not encoder_only and _GENERATOR.search(name):
-        raise InputError(
-            f"The model is a {name}, which generates text. Only models that answer in one pass are supported: "
-            "encoders, classifiers and the like."
-        )
     own_code = {auto: place for auto, place in config.get("auto_map", {}).items() if auto.startswith("AutoModel")}
     if own_code:
         require_trust(f"code of its own ({next(iter(own_code.values()))})")
@@ -122,12 +113,10 @@ def _model_class(
     return found, False
 
 
-def _transformer(
-    folder: Path, config: Mapping[str, Any], encoder_only: bool, require_trust: Callable[[str], None]
-) -> Built:
+def load_pretrained(kind: Any, folder: Path, config: Mapping[str, Any], trusted: bool) -> tuple[Any, bool]:
+    """The model in float32, and whether the folder lacks its pooler."""
     if "quantization_config" in config:
         raise InputError("The model has a quantization_config, which is not supported. Compile the float model.")
-    kind, trusted = _model_class(config, encoder_only, require_trust)
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     # The implementation is named here, since one that the folder names may be code to download.
@@ -141,6 +130,14 @@ def _transformer(
     # The library fills missing weights with random numbers. Only training uses a mask's embedding.
     if missing := [key for key in missing if not key.startswith("pooler.") and not key.endswith("masked_spec_embed")]:
         raise InputError(f"The folder has no weights for {show_names(missing)}, which a {type(model).__name__} needs.")
+    return model, lacks_pooler
+
+
+def _transformer(
+    folder: Path, config: Mapping[str, Any], encoder_only: bool, require_trust: Callable[[str], None]
+) -> Built:
+    kind, trusted = _model_class(config, encoder_only, require_trust)
+    model, lacks_pooler = load_pretrained(kind, folder, config, trusted)
     for part in model.modules():
         if isinstance(part, transformers.PreTrainedModel):
             part.config.update({key: value for key, value in _NO_EXTRAS.items() if hasattr(part.config, key)})

@@ -17,7 +17,7 @@ from compiler.loaders.source import Reference
 
 _VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", "*.model")
 _TEXT_INPUTS = {"input_ids", "attention_mask", "token_type_ids"}
-_HARD_TEXTS = ("", " Two  spaces,\tand a tab.\n", "Déjà VU: naïve İstanbul, 東京 🙂", "don't e-mail 1,234.5 [SEP] </s>")
+HARD_TEXTS = ("", " Two  spaces,\tand a tab.\n", "Déjà VU: naïve İstanbul, 東京 🙂", "don't e-mail 1,234.5 [SEP] </s>")
 _NO_LIMIT = 1 << 20  # a tokeniser with no limit gives a huge one
 _ROUNDING = 1e-4
 
@@ -36,7 +36,7 @@ def portable_tokenizer(tokenizer: Any, lowercase: bool) -> str | None:
     portable: Any = tokenizers.Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
     portable.no_padding()
     portable.no_truncation()
-    for texts in [*zip(_HARD_TEXTS), _HARD_TEXTS[1:3]]:
+    for texts in [*zip(HARD_TEXTS), HARD_TEXTS[1:3]]:
         theirs, ours = tokenizer(*texts), portable.encode(*texts)
         if (ours.ids, ours.type_ids) != (theirs["input_ids"], theirs.get("token_type_ids", ours.type_ids)):
             return None

@@ -5,8 +5,9 @@
 #include "libc.h"
 #include "session.h"
 
-#define NEED(pointer) \
-  if (!(pointer)) return neo_fail(NEO_BAD_CALL, "%s was given a null pointer.", __func__)
+/* A generator's entries take addresses, which only the runtime may supply. */
+#define NOT_GENERATOR \
+  if (self->first->model->generation) return neo_fail(NEO_BAD_CALL, "This model generates text. Use the functions of neo_generate.h.")
 
 /* Declares `self`, with the `session` and `model` of its selected or its active entry. */
 #define ENTRY(which)                                                                               \
@@ -142,6 +143,7 @@ int GetDLRInputShape(DLRModelHandle* handle, int index, int64_t* shape) {
 
 int SetDLRInput(DLRModelHandle* handle, const char* name, const int64_t* shape, const void* input, int dim) {
   ENTRY(selected);
+  NOT_GENERATOR;
   NAMED(input);
   NEED(shape || dim <= 0);
   return neo_session_set_input(session, index, (neo_given){input, shape, dim});
@@ -149,6 +151,7 @@ int SetDLRInput(DLRModelHandle* handle, const char* name, const int64_t* shape, 
 
 static int set_tensor(DLRModelHandle* handle, const char* name, const dl_tensor* tensor, bool borrow) {
   ENTRY(selected);
+  NOT_GENERATOR;
   NAMED(input);
   NEED(tensor);
   const neo_tensor* spec = &model->inputs[index];
@@ -180,6 +183,7 @@ int GetDLRInput(DLRModelHandle* handle, const char* name, void* out) {
 
 int RunDLRModel(DLRModelHandle* handle) {
   ENTRY(active);
+  NOT_GENERATOR;
   return neo_session_run(session);
 }
 

@@ -11,6 +11,9 @@
 __attribute__((format(printf, 2, 3))) int neo_fail(enum NeoStatus status, const char* format, ...);
 static inline int neo_out_of_memory(void) { return neo_fail(NEO_NO_RESOURCES, "Out of memory."); }
 
+#define NEED(pointer) \
+  if (!(pointer)) return neo_fail(NEO_BAD_CALL, "%s was given a null pointer.", __func__)
+
 /* Appends to a string, as far as it fits. */
 __attribute__((format(printf, 3, 4))) void neo_append(char* text, size_t capacity, const char* format, ...);
 

@@ -5,6 +5,7 @@
 #ifdef __ANDROID__
 #include "android/bionic.h"
 #else
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

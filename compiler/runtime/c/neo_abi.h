@@ -86,6 +86,7 @@ typedef struct neo_model {
   const int64_t* size_minimums; /* 0 for a free dimension that may be empty, or else 1 */
   const char* const* call_layers; /* each call's source layers */
   const char* const* call_operators; /* and their kinds */
+  const struct neo_generation* generation; /* null, except in the first entry of a generator */
   int32_t (*prepare)(neo_run*); /* runs once, at load */
   int32_t (*run)(neo_run*);
 } neo_model;

@@ -2,6 +2,7 @@
 
 #include "errors.h"
 #include "libc.h"
+#include "requests.h"
 
 #define DEFAULT_MEMORY_LIMIT_MB 16384
 #define MIN_TASK_WORK 16384 /* vector operations: a few microseconds, which is about what handing over a task costs */
@@ -179,6 +180,7 @@ static void close_entry(neo_session* session) {
 }
 
 void neo_close(neo_handle* handle) {
+  neo_free_batch(handle->batch);
   neo_pool_delete(handle->pool);
   for (neo_session *session = handle->first, *next; session; session = next) {
     next = session->next;

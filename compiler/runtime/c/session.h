@@ -57,6 +57,7 @@ typedef struct neo_handle {
   int threads;
   bool pinned, exact_shapes;
   neo_pool* pool; /* started by the first kernel that is worth sharing */
+  struct neo_batch* batch; /* of a generator, from its first use */
   atomic_flag running;
 } neo_handle;
 

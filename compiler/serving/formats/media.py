@@ -26,7 +26,7 @@ from compiler.serving.formats.arrays import fit_all
 from compiler.serving.loading import Loaded
 from compiler.serving.merging import Arrays
 from compiler.system.text import decode
-from compiler.tables.texts import TextModel, read_tokenizer
+from compiler.tables.texts import TextModel
 
 JSON, CSV, NPY, NPZ = "application/json", "text/csv", "application/x-npy", "application/x-npz"
 _LIBSVM = ("text/libsvm", "text/x-libsvm")
@@ -139,7 +139,7 @@ class Exchange:
             )
         if self.reply_kind not in (JSON, *_LINES):
             raise Refusal(406, f"The answer for a text is {JSON} or {_LINES[0]}, which Accept must allow.")
-        model.text = model.text or TextModel(metadata, read_tokenizer(model.artifact, metadata))
+        model.text = model.text or TextModel(metadata(model.artifact, metadata))
         self._texts = json_texts.read(contents, model.text)
         return self._texts
 

@@ -37,8 +37,11 @@ typedef struct {
 } cpu_set_t;
 
 int* __errno(void);
-void *malloc(size_t), *calloc(size_t, size_t);
+void *malloc(size_t), *calloc(size_t, size_t), *realloc(void*, size_t);
 void free(void*);
+void qsort(void*, size_t, size_t, int (*)(const void*, const void*));
+float expf(float);
+double log(double), pow(double, double);
 char* getenv(const char*);
 long long strtoll(const char*, char**, int);
 

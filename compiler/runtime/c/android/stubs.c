@@ -4,7 +4,7 @@
 #define MATH(name) S(name) S(name##f)
 
 #if defined(NEO_libc)
-S(__errno) S(malloc) S(calloc) S(realloc) S(free) S(posix_memalign) S(abort) S(getenv) S(strtoll)
+S(__errno) S(malloc) S(calloc) S(realloc) S(free) S(posix_memalign) S(abort) S(getenv) S(strtoll) S(qsort)
 S(memcpy) S(memmove) S(memset) S(memcmp) S(memchr) S(strcmp) S(strlen) S(strcspn) S(strcpy) S(strchr) S(strrchr)
 S(strerror) S(strstr) S(strsep) S(snprintf) S(vsnprintf) S(fopen) S(fgets) S(fscanf) S(fclose)
 S(open) S(close) S(access) S(stat) S(fstat) S(stat64) S(fstat64) S(read) S(mmap) S(munmap) S(madvise)

@@ -1,0 +1,29 @@
+"""The metadata and the notes of a generator's artifact."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from compiler.artifact.metadata import Metadata
+from compiler.loaders.source import SourceGenerator
+from compiler.packaging.metadata import describe_files
+from compiler.request.frameworks import Framework
+from compiler.request.job import Job
+from compiler.targets import Device, Target
+
+
+def describe_generator(
+    job: Job, framework: Framework, source: SourceGenerator, wide_layers: list[str], target: Target, folder: Path
+) -> Metadata:
+    metadata = describe_files(job, framework, source.files, source.signature, target, Device.CPU, folder)
+    metadata["Rows"] = {"Independent": True}
+    metadata["Generation"] = {**source.settings, "WideLayers": wide_layers} if wide_layers else source.settings
+    return metadata
+
+
+def generator_notes(metadata: Metadata, target: Target) -> Iterator[str]:
+    if wide := metadata["Generation"].get("WideLayers"):
+        yield f"To keep the logits close to float32's, these stay in 16 bits: {', '.join(wide)}."
+    if target.gpu or target.unused:
+        yield f"A generator runs on this device's CPU cores, not on its {target.unused or 'GPU'}."
