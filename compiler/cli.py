@@ -4,13 +4,15 @@ import sys
 
 import click
 
-from compiler.commands import compiling, examining, job_server, predicting, serving
+from compiler.commands import compiling, examining, generating, job_server, predicting, serving
 from compiler.commands.options import debug_option, log_option
 from compiler.version import VERSION
 
+_MODULES = (compiling, examining, generating, serving, predicting, job_server)
+
 
 @click.group(
-    commands=[*compiling.COMMANDS, *examining.COMMANDS, *serving.COMMANDS, *predicting.COMMANDS, *job_server.COMMANDS],
+    commands=[command for module in _MODULES for command in module.COMMANDS],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(VERSION, prog_name="neo-compile")

@@ -58,7 +58,7 @@ def build(job: Job, model: PreparedGenerator, work: Path, report: Report) -> Com
     report("link")
     folder = work / "artifact"
     link(generated, target.cpu, folder)
-    metadata = describe_generator(job, model.framework, source, model.rounding.wide_layers, target, folder)
+    metadata = describe_generator(job, model.framework, source, model.rounding, target, folder)
     add_tokenizer(source.tokenizer, metadata, folder)
 
     verdict = GeneratorVerdict(metadata["Verification"])

@@ -112,6 +112,7 @@ class Generation(TypedDict):
     Chat: NotRequired[Chat]
     Languages: NotRequired[dict[str, int]]
     Tasks: NotRequired[dict[str, int]]
+    StepBytes: NotRequired[int]  # of the weights that are read for each new token
     WideLayers: NotRequired[list[str]]  # those that --precision int8 left in 16 bits
 
 

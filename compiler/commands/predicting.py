@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from compiler.commands.generating import search_options, take_search
 from compiler.commands.options import PLACE, reports_failure
 
 
@@ -55,6 +56,7 @@ def _read_encoding(_: click.Context, __: click.Parameter, value: str | None) -> 
     help="What a CSV row of only separators is: a row of missing values, or no row.",
 )
 @click.option("--truncate", is_flag=True, help="Cut a text that is too long for the model, instead of stopping.")
+@search_options
 @click.option("--workers", type=click.IntRange(1, 4096), metavar="N", help="Shards at once. By default, one a core.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster, such as tcp://host:8786.")
 @reports_failure
@@ -76,6 +78,7 @@ def predict(artifact: str, inputs: Sequence[str], output: str, keep: Sequence[st
     if options["overwrite"] and not isinstance(destination, TableUri):
         raise click.UsageError("--overwrite is for an odps:// table. Give a new or empty folder.")
     workers, scheduler = options.pop("workers"), options.pop("scheduler")
+    options["search"] = take_search(options)
     tables = list(map(read_place, inputs))
     run.predict(Request(model, tables, destination, list(dict.fromkeys(keep)), **options), workers, scheduler)
     click.echo(destination)

@@ -96,6 +96,20 @@ rows_option = partial(
     help=f"With this many requests waiting for a model, the next gets 429. [default: {settings.MAX_QUEUE}]",
 )
 @rows_option(help=f"Merge requests up to this many rows; 1 merges none. [default: {settings.MAX_BATCH_ROWS}]")
+@click.option(
+    "--max-input-tokens",
+    type=_COUNT,
+    default=settings.MAX_INPUT_TOKENS,
+    metavar="N",
+    help=f"A generator refuses a longer input. [default: {settings.MAX_INPUT_TOKENS}]",
+)
+@click.option(
+    "--max-new-tokens",
+    type=_COUNT,
+    default=settings.MAX_NEW_TOKENS,
+    metavar="N",
+    help=f"The most that a request may have a generator write. [default: {settings.MAX_NEW_TOKENS}]",
+)
 @threads_option
 @click.option("--capture", type=_COUNT, metavar="N", help="Keep the last N requests. [default: off]")
 @click.option("--capture-file", type=PATH, metavar="FILE", help="Load them from here, and save them here at the end.")

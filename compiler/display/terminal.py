@@ -185,6 +185,8 @@ def _rival_rows(rival: Mapping[str, Any]) -> Iterator[Row]:
 def show_benchmark(report: Mapping[str, Any]) -> None:
     rows: list[Row] = [("Input", f"{name} {shape}") for name, shape in report["InputShapes"].items()]
     rows += [("Threads", str(report["Threads"])), ("Latency", _latency(report))]
+    if "NewTokens" in report:
+        rows.append(("Speed", "{TokensPerSecond:g} tokens a second, for {NewTokens} new tokens".format(**report)))
     rows += _rival_rows(report["Against"]) if "Against" in report else ()
     if "Kernels" in report:
         rows.append(("Kernels", f"{'ms':>9}  {'share':>6}  {'GFLOP/s':>7}  source layers"))

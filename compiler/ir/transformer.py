@@ -34,10 +34,15 @@ class Matrix:
     parts: tuple[np.ndarray, ...]  # to be stacked; they are the source's own arrays, which are not copied until packed
     dtype: str  # that the artifact stores; it holds the parts' values exactly
     scale: np.ndarray | None = None  # of each row, where the parts are integers
+    input_scale: np.ndarray | None = None  # and of each column
 
     @property
     def shape(self) -> tuple[int, int]:
         return sum(map(len, self.parts)), self.parts[0].shape[1]
+
+    @property
+    def bytes(self) -> int:
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
     def stored(self) -> np.ndarray:
         parts = [part.astype(self.dtype, copy=False) for part in self.parts]
@@ -46,7 +51,10 @@ class Matrix:
     def values(self, rows: Any) -> np.ndarray:
         """The rows that this index chooses, in float32."""
         chosen = (np.concatenate(self.parts) if self.parts[1:] else self.parts[0])[rows]
-        return chosen.astype(np.float32, copy=False) if self.scale is None else chosen * self.scale[rows, None]
+        if self.scale is None:
+            return chosen.astype(np.float32, copy=False)
+        values = chosen * self.scale[rows, None]
+        return values if self.input_scale is None else np.multiply(values, self.input_scale, out=values)
 
 
 @dataclass(frozen=True)
@@ -166,6 +174,12 @@ class Transformer:
     @property
     def target_size(self) -> int:
         return self.projection.matrix.shape[0]
+
+    def step_matrices(self) -> list[Matrix]:
+        """Those that each new token is multiplied by."""
+        layers = self.decoder.layers
+        once = {it.cross_attention.source.matrix for it in layers if it.cross_attention and it.cross_attention.source}
+        return [self.projection.matrix, *(matrix for it in layers for matrix in _matrices(it) if matrix not in once)]
 
     def named_layers(self) -> dict[str, list[Matrix]]:
         """The matrices that hold nearly all the weights. A tied embedding counts as the output projection."""

@@ -12,7 +12,7 @@ from compiler.ir.sizes import Size, ceildiv
 from compiler.kernels import vector_math
 from compiler.kernels import vectors as v
 from compiler.kernels.builder import Builder, Registers, Span, Tensor, loop, over_spans
-from compiler.kernels.vectors import Index
+from compiler.kernels.vectors import Expr, Index
 from compiler.targets import Cpu
 
 LOGIT_BLOCK = 128  # NEO_LOGIT_BLOCK in generation_abi.h
@@ -27,29 +27,33 @@ def largest_step(depth: int) -> int:
 
 @dataclass(frozen=True)
 class RoundRows:
-    """Each row becomes 16-bit integers and a scale. A row that holds NaN or infinity gets such a scale."""
+    """Each row, times `factors`, becomes 16-bit integers and a scale. One with NaN or infinity gets such a scale."""
 
     data: Layout
+    factors: Layout
     scales: Layout
     steps: Layout
 
     @property
     def tensors(self) -> tuple[Layout, ...]:
-        return self.data, self.scales, self.steps
+        return self.data, self.factors, self.scales, self.steps
 
     def work(self, cpu: Cpu) -> Size:
         rows, depth = self.data.shape
         return rows * (ceildiv(depth, cpu.lanes(4)) * 6 + 30)
 
     def emit(self, b: Builder, tensors: list[Tensor]) -> None:
-        data, scales, steps = tensors
+        data, factors, scales, steps = tensors
         rows, depth = data.shape
         lanes = 2 * b.cpu.lanes(4)
         with b.share([rows]) as (row,):
             largest = Registers([v.constant(0, "int32", lanes)])
 
+            def values(at: Index, span: Span) -> Expr:
+                return v.bind(data.load(data.offset([row, at]), span) * factors.load(at, span))
+
             def measure(at: Index, span: Span) -> None:
-                bits = v.reinterpret(data.load(data.offset([row, at]), span), "int32")
+                bits = v.reinterpret(values(at, span), "int32")
                 largest[0] = tirx.Max(largest[0], bits & v.like(2**31 - 1, bits))  # as integers, NaN is the largest
 
             over_spans(0, depth, lanes, measure)
@@ -59,7 +63,7 @@ class RoundRows:
             factor = v.bind(v.splat(most / peak, lanes))
 
             def round_vector(at: Index, span: Span) -> None:
-                shifted = v.bind(data.load(data.offset([row, at]), span) * factor + v.like(_ROUNDER, factor))
+                shifted = v.bind(values(at, span) * factor + v.like(_ROUNDER, factor))
                 steps.store(steps.offset([row, at]), v.reinterpret(shifted, "int32"), span)
 
             over_spans(0, depth, lanes, round_vector)

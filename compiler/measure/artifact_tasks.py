@@ -12,9 +12,10 @@ import numpy as np
 from compiler.artifact.npz import read_inputs, write_arrays
 from compiler.errors import InputError
 from compiler.measure.comparison import compare
-from compiler.measure.timing import benchmark, input_specs, stored_inputs
+from compiler.measure.timing import benchmark, input_specs, stored_inputs, timed_call
 from compiler.request.input_config import config_for
-from compiler.runtime import Model, ModelError
+from compiler.runtime import Generator, Model, ModelError
+from compiler.runtime.generator import open_artifact
 from compiler.runtime.neo_runtime import CODE_FILE, METADATA_FILE, read_metadata, runtime_file
 from compiler.system.atomic import write_atomically
 from compiler.system.timing import run_times
@@ -22,7 +23,7 @@ from compiler.unpack.archive import first_entry_names
 
 
 @contextmanager
-def _as_input_errors(artifact: Path) -> Iterator[None]:
+def as_input_errors(artifact: Path) -> Iterator[None]:
     if not artifact.exists():
         raise InputError(f"The artifact {artifact} does not exist.")
     try:
@@ -38,16 +39,16 @@ def is_artifact(path: Path) -> bool:
 
 
 def describe_artifact(artifact: Path) -> dict[str, Any]:
-    with _as_input_errors(artifact):
+    with as_input_errors(artifact):
         metadata = read_metadata(artifact)
-    config = config_for(input_specs(metadata))
+    config = None if "Generation" in metadata else config_for(input_specs(metadata))
     return {"Kind": "artifact", **metadata, **metadata["Model"], "DataInputConfig": config}
 
 
 def run_artifact(artifact: Path, inputs: Path, output: Path, threads: int | None) -> dict[str, np.ndarray]:
     if output.exists() and any(path.exists() and output.samefile(path) for path in (artifact, inputs)):
         raise InputError(f"The output {output} would overwrite an input.")
-    with _as_input_errors(artifact), Model(artifact, threads) as model:
+    with as_input_errors(artifact), Model(artifact, threads) as model:
         outputs = dict(zip(model.output_names, model.run(read_inputs(inputs, model.input_names)), strict=True))
     try:
         output.parent.mkdir(parents=True, exist_ok=True)
@@ -62,9 +63,11 @@ def bench_artifact(
     artifact: Path, inputs: Path | None, threads: int | None, seconds: float, profile: bool, **source: Any
 ) -> dict[str, Any]:
     """`source` says which model to time beside it, if any, and how to load that."""
-    with _as_input_errors(artifact), Model(artifact, threads) as model:
+    with as_input_errors(artifact), open_artifact(artifact, threads) as model:
         arrays = read_inputs(inputs, model.input_names) if inputs else stored_inputs(artifact, model)
         if source["model"] is None:
-            return benchmark(model, arrays, run_times(model.run, arrays, seconds), profile)
+            return benchmark(model, arrays, run_times(timed_call(model), arrays, seconds), profile)
+        if isinstance(model, Generator):
+            raise InputError("--against does not apply to a model that generates text.")
         times, rival = compare(model, arrays, seconds, source)
         return benchmark(model, arrays, times, profile) | {"Against": rival}

@@ -79,6 +79,8 @@ class Rival:
     ) -> dict[str, Any]:
         """Gives the threads that it really has: the other frameworks' references are bound to one."""
         framework, source = load(job, work, report)
+        if not isinstance(source, SourceModel):
+            raise InputError("The artifact was not made from this model, which generates text.")
         reference = source.open_reference()
         report("measure")
         try:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,9 +14,10 @@ from compiler.artifact.samples import Inputs, read_samples
 from compiler.artifact.signature import TensorSpec
 from compiler.errors import InputError
 from compiler.request.job import Job, Report
-from compiler.runtime import Model
+from compiler.runtime import Generator, Model
+from compiler.runtime.generator import open_artifact
 from compiler.runtime.neo_runtime import CHECK_FILE, unpack
-from compiler.runtime.self_test import stored_cases
+from compiler.runtime.self_test import stored_cases, stored_texts
 from compiler.system.timing import run_times
 
 GATE_SECONDS = 0.5
@@ -27,7 +28,11 @@ def figures(times: np.ndarray) -> dict[str, Any]:
     return {"Runs": len(times), **{f"{name}Milliseconds": round(float(value), 4) for name, value in found.items()}}
 
 
-def _kernels(model: Model, inputs: Inputs, runs: int) -> list[dict[str, Any]]:
+def timed_call(model: Model | Generator) -> Callable[[Inputs], Any]:
+    return model._timed_run if isinstance(model, Generator) else model.run
+
+
+def _kernels(model: Model | Generator, inputs: Inputs, runs: int) -> list[dict[str, Any]]:
     calls = model._profile(inputs, runs)
     total = sum(seconds for _, seconds, _ in calls)
     return [
@@ -41,10 +46,13 @@ def _kernels(model: Model, inputs: Inputs, runs: int) -> list[dict[str, Any]]:
     ]
 
 
-def benchmark(model: Model, inputs: Inputs, times: np.ndarray, profile: bool) -> dict[str, Any]:
+def benchmark(model: Model | Generator, inputs: Inputs, times: np.ndarray, profile: bool) -> dict[str, Any]:
     """What `bench --json` prints. Kernels are in running order."""
     shapes = {name: list(array.shape) for name, array in inputs.items()}
     report = {"InputShapes": shapes, "Threads": model.threads, **figures(times)}
+    if isinstance(model, Generator):
+        count = len(model._timed_run(inputs)[0].ids)
+        report |= {"NewTokens": count, "TokensPerSecond": round(count * 1000 / float(np.median(times)), 1)}
     return report | ({"Kernels": _kernels(model, inputs, len(times))} if profile else {})
 
 
@@ -52,14 +60,16 @@ def input_specs(metadata: Mapping[str, Any]) -> list[TensorSpec]:
     return [TensorSpec.from_json(spec) for spec in metadata["Model"]["Inputs"]]
 
 
-def stored_inputs(artifact: Path, model: Model) -> Inputs:
+def stored_inputs(artifact: Path, model: Model | Generator) -> Inputs:
     """Returns the inputs of the first case in the artifact's self-test."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = artifact
         if artifact.is_file():
             folder = Path(scratch)
             unpack(artifact, folder, [CHECK_FILE])
-        with suppress(OSError, KeyError, ValueError):
+        with suppress(OSError, KeyError, ValueError, IndexError):
+            if isinstance(model, Generator):
+                return {model.input_names[0]: stored_texts(folder)[0]["input"]}
             for inputs, *_ in stored_cases(folder, model.metadata):
                 return dict(zip(model.input_names, inputs, strict=True))
     raise InputError("The artifact stores no inputs to time it on. Give some with --inputs.")
@@ -70,7 +80,9 @@ class Timer:
 
     def measure(self, job: Job, archive: Path, report: Report) -> dict[str, Any]:
         report("measure")
-        with Model(archive) as model:
+        with open_artifact(archive) as model:
             samples = read_samples(job.samples_path, input_specs(model.metadata))
             inputs = samples[0] if samples else stored_inputs(archive, model)
-            return benchmark(model, inputs, run_times(model.run, inputs, GATE_SECONDS), profile=bool(job.report))
+            return benchmark(
+                model, inputs, run_times(timed_call(model), inputs, GATE_SECONDS), profile=bool(job.report)
+            )

@@ -8,17 +8,19 @@ from pathlib import Path
 from compiler.artifact.metadata import Metadata
 from compiler.loaders.source import SourceGenerator
 from compiler.packaging.metadata import describe_files
+from compiler.precision.generators import Rounding
 from compiler.request.frameworks import Framework
 from compiler.request.job import Job
 from compiler.targets import Device, Target
 
 
 def describe_generator(
-    job: Job, framework: Framework, source: SourceGenerator, wide_layers: list[str], target: Target, folder: Path
+    job: Job, framework: Framework, source: SourceGenerator, rounding: Rounding, target: Target, folder: Path
 ) -> Metadata:
     metadata = describe_files(job, framework, source.files, source.signature, target, Device.CPU, folder)
     metadata["Rows"] = {"Independent": True}
-    metadata["Generation"] = {**source.settings, "WideLayers": wide_layers} if wide_layers else source.settings
+    step_bytes = sum(rounding.matrices.get(matrix, matrix).bytes for matrix in source.network.step_matrices())
+    metadata["Generation"] = {**source.settings, "StepBytes": step_bytes, "WideLayers": rounding.wide_layers}
     return metadata
 
 

@@ -1,4 +1,4 @@
-"""`--precision int8` for a generator: each row of weights gets a scale. Layers that would lose too much stay wider."""
+"""`--precision int8` for a generator: rounds its weights, and leaves wider the layers that would lose too much."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from compiler.runtime.self_test import divergences
 
 MOST_DIVERGENCE = 0.01
 _MARGIN = 0.7  # of the bound, since other text will diverge a little more or less than ours
+_LEAST_COLUMN_SCALE = 1 / 64  # smaller ones would cost those inputs too many of their own bits
 _ROWS_AT_ONCE = 4096
 
 
@@ -24,17 +25,24 @@ class Rounding:
 
 
 def _as_integers(matrix: Matrix, dtype: str) -> Matrix:
-    """One that is as narrow already stays as it is."""
+    """One that is as narrow already stays as it is.
+
+    Columns get scales as well as rows, since the inputs with the smallest weights tend to have the largest values.
+    """
     if np.dtype(matrix.dtype).itemsize <= np.dtype(dtype).itemsize:
         return matrix
     steps = np.empty(matrix.shape, dtype)
-    scale = np.empty(len(steps), np.float32)
-    for start in range(0, len(steps), _ROWS_AT_ONCE):
-        rows = slice(start, start + _ROWS_AT_ONCE)
-        values = matrix.values(rows)
-        scale[rows] = np.maximum(np.abs(values).max(-1), 1e-30) / np.iinfo(dtype).max
-        steps[rows] = np.rint(values / scale[rows, None])
-    return Matrix((steps,), dtype, scale)
+    pieces = [slice(start, start + _ROWS_AT_ONCE) for start in range(0, len(steps), _ROWS_AT_ONCE)]
+    row_peaks = np.empty(len(steps), np.float32)
+    column_peaks = np.full(steps.shape[1], _LEAST_COLUMN_SCALE, np.float32)
+    for rows in pieces:
+        sizes = np.abs(matrix.values(rows))
+        row_peaks[rows] = np.maximum(sizes.max(-1), 1e-30)
+        column_peaks = np.maximum(column_peaks, (sizes / row_peaks[rows, None]).max(0))
+    scale = row_peaks / np.iinfo(dtype).max
+    for rows in pieces:
+        steps[rows] = np.rint(matrix.values(rows) / scale[rows, None] / column_peaks)
+    return Matrix((steps,), dtype, scale, column_peaks)
 
 
 def round_to_int8(network: Transformer, texts: list[ScoredText], bound: float) -> Rounding:

@@ -13,6 +13,7 @@ from compiler.ir.transformer import (
     DECADES,
     LEAST_POWER,
     Attention,
+    FeedForward,
     Linear,
     Matrix,
     Norm,
@@ -28,13 +29,13 @@ _ROWS_AT_ONCE = 4096  # of a matrix, which is widened only that far
 
 
 def _erf(x: np.ndarray) -> np.ndarray:
-    tail = np.polyval(np.float32(_ERF_SERIES), 1 / (1 + 0.3275911 * np.abs(x))) * np.exp(-x * x)
+    tail = np.polyval(np.array(_ERF_SERIES, np.float32), 1 / (1 + 0.3275911 * np.abs(x))) * np.exp(-x * x)
     return np.copysign(1 - tail, x)
 
 
 def _apply(name: str, x: np.ndarray, *more: float) -> np.ndarray:
     functions: dict[str, Any] = {"erf": _erf, "sigmoid": lambda x: np.tanh(x / 2) / 2 + 0.5}
-    return functions.get(name, getattr(np, name, None))(x, *more)
+    return (functions.get(name) or getattr(np, name))(x, *more)
 
 
 def _normalised(x: np.ndarray, norm: Norm | None) -> np.ndarray:
@@ -130,7 +131,12 @@ class _Run:
         ends = np.cumsum(list(map(len, parts)))
         x = np.vstack(parts)
         for layer in stack.layers:
-            for part in filter(None, (layer.attention, layer.cross_attention, layer.feed_forward)):
+            sublayers: list[Attention | FeedForward | None] = [
+                layer.attention,
+                layer.cross_attention,
+                layer.feed_forward,
+            ]
+            for part in filter(None, sublayers):
                 given = _normalised(x, part.norm) if stack.pre_norm else x
                 if isinstance(part, Attention):
                     hidden = self.attention(part, given, ends, stack, sources)

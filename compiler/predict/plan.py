@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from compiler.artifact.row_axis import find_row_axis, is_tabular, why_unproved
 from compiler.errors import InputError
 from compiler.predict import texts
 from compiler.predict.csv_file import CsvOptions
+from compiler.predict.generation import GenerationScorer
 from compiler.predict.inputs import Listed, list_tables, open_table
 from compiler.predict.kept import common_type, widest_type
 from compiler.predict.mapping import Feed, Input, Kind, choose_feeds, expected_names, feeds_for, named_columns
@@ -27,7 +28,7 @@ from compiler.predict.source import Source
 from compiler.predict.tables import TableReader, with_retries
 from compiler.predict.tensors import leaf_type
 from compiler.predict.texts import TextScorer
-from compiler.runtime import Model
+from compiler.runtime import Generator, Model
 from compiler.runtime.names import show_names
 from compiler.runtime.neo_runtime import WIDE_ENTRY
 from compiler.runtime.tables import TableSchema
@@ -56,6 +57,8 @@ class Request:
     truncate: bool = False
     parts: bool = False
     overwrite: bool = False
+    chat: bool = False
+    search: Mapping[str, Any] = field(default_factory=dict)  # a generator's options
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,7 @@ class Plan:
     job: str  # a digest of all that decides the result
     metadata: Mapping[str, Any]
     sources: Sequence[Source]
-    scorer: Scorer | TextScorer
+    scorer: Scorer | TextScorer | GenerationScorer
     schema: pa.Schema
     rows: int
     batch_rows: int
@@ -131,7 +134,10 @@ class _Tables:
 
     def _choose_feeds(self, table: TableReader) -> list[Feed]:
         maps, keep = self.request.maps, self.request.keep
-        return (self.takes_text and texts.text_feeds(maps, keep, table)) or choose_feeds(self.inputs, maps, keep, table)
+        feeds = texts.text_feeds(maps, keep, table) if self.takes_text else None
+        if not self.inputs and not feeds:
+            raise InputError(f"{table.name} has no column of text for the model. Name one with --map text=COLUMN.")
+        return feeds or choose_feeds(self.inputs, maps, keep, table)
 
     def _scan(self, listed: Listed, even_if_empty: bool) -> _Scanned | None:
         options = CsvOptions(self.request.encoding, self.request.decimal, self.request.empty_rows)
@@ -171,7 +177,7 @@ def _refuse_doubtful_rows(tables: Sequence[TableReader]) -> None:
         remaining -= table.rows
 
 
-def _name_job(request: Request, model: Model, tables: Sequence[TableReader]) -> str:
+def _name_job(request: Request, model: Model | Generator, tables: Sequence[TableReader]) -> str:
     """Two digests. Results from before the tables' content was hashed hold only the first."""
 
     def digest_of(*facts: object) -> str:
@@ -181,8 +187,9 @@ def _name_job(request: Request, model: Model, tables: Sequence[TableReader]) -> 
     contents = side_by_side(lambda table: with_retries(table.name, table.digest), tables, model.threads)
     if constants := [table.constants for table in tables if table.constants]:
         contents.append(json.dumps(constants))
+    search = [request.search, request.chat] if isinstance(model, Generator) else []
     first = digest_of(model.metadata, versions, request.keep, request.maps)
-    return f"{first}-{digest_of(contents, request.empty_rows, *[True] * request.truncate)}"
+    return f"{first}-{digest_of(contents, request.empty_rows, *[True] * request.truncate, *search)}"
 
 
 def _kept_fields(keep: Sequence[str], scanned: Sequence[_Scanned], outputs: Sequence[str]) -> list[pa.Field]:
@@ -245,39 +252,68 @@ def _wide_outputs(metadata: Mapping[str, Any]) -> list[dict[str, Any]]:
     return [declared | wide for declared, wide in pairs]
 
 
-def make_plan(request: Request, model: Model, artifact: Path, most_parts: int) -> Plan:
-    """`artifact` is the model's file on this machine."""
+def _scan(tables: _Tables, threads: int) -> list[_Scanned]:
+    scanned = tables.scan_all(threads)
+    _refuse_doubtful_rows([it.table for it in scanned])
+    for note in (note for it in scanned for note in it.table.notes):
+        log.say(note, "warning")
+    for feed in tables.feeds:
+        log.say(str(feed), "warning" if feed.is_unchecked else "info")
+    return scanned
+
+
+def _refuse_unknown_maps(request: Request, known: Sequence[str]) -> None:
+    if unknown := [name for name in request.maps if name not in known]:
+        raise InputError(f"--map names {show_names(unknown)}, but the inputs are {show_names(known)}.")
+
+
+def _for_generator(request: Request, model: Generator) -> tuple[GenerationScorer, list[_Scanned]]:
+    _refuse_unknown_maps(request, ["text"])
+    scorer = GenerationScorer(
+        model, {**request.search, **({"truncation": True} if request.truncate else {})}, request.chat
+    )
+    return scorer, _scan(_Tables(request, [], takes_text=True), model.threads)
+
+
+def _for_model(request: Request, model: Model, artifact: Path) -> tuple[Scorer | TextScorer, list[_Scanned]]:
+    if request.search or request.chat:
+        raise InputError("--chat, --beams, --max-new-tokens and --option are for a model that generates text.")
     signature = model.metadata["Model"]
     inputs = [Input.of(spec) for spec in signature["Inputs"]]
     if not inputs:
         raise InputError("The model has no inputs to feed from a table.")
     takes_text = "Text" in model.metadata
     known = texts.TEXT_INPUTS if takes_text and request.maps.keys() & texts.TEXT_INPUTS else model.input_names
-    if unknown := [name for name in request.maps if name not in known]:
-        raise InputError(f"--map names {show_names(unknown)}, but the inputs are {show_names(known)}.")
+    _refuse_unknown_maps(request, known)
     axis = find_row_axis(model.metadata)
     Scorer(signature, axis, [], None)  # it refuses an unsuitable model before any table is read
-    scanned = (tables := _Tables(request, inputs, takes_text)).scan_all(model.threads)
-    _refuse_doubtful_rows([it.table for it in scanned])
-    for note in (note for it in scanned for note in it.table.notes):
-        log.say(note, "warning")
-    for feed in tables.feeds:
-        log.say(str(feed), "warning" if feed.is_unchecked else "info")
+    tables = _Tables(request, inputs, takes_text)
+    scanned = _scan(tables, model.threads)
     flags = _float32_flags(TableSchema(model.metadata), scanned)
     if flags is not None:
         signature = {"Inputs": signature["Inputs"], "Outputs": _wide_outputs(model.metadata)}
         scanned = [replace(it, feeds=_in_float64(it.feeds)) for it in scanned]
-    scorer: Scorer | TextScorer
     if tables.reads_text:
-        scorer = TextScorer(artifact, model.metadata, request.truncate)
-    else:
-        scorer = Scorer(signature, axis, tables.feeds if flags is None else _in_float64(tables.feeds), flags)
-        if scorer.alone:
-            _warn_of_single_rows(scorer, why_unproved(model.metadata) or "")
+        return TextScorer(artifact, model.metadata, request.truncate), scanned
+    scorer = Scorer(signature, axis, tables.feeds if flags is None else _in_float64(tables.feeds), flags)
+    if scorer.alone:
+        _warn_of_single_rows(scorer, why_unproved(model.metadata) or "")
+    return scorer, scanned
 
+
+def make_plan(request: Request, model: Model | Generator, artifact: Path, most_parts: int) -> Plan:
+    """`artifact` is the model's file on this machine."""
+    scorer: Scorer | TextScorer | GenerationScorer
+    if isinstance(model, Generator):
+        scorer, scanned = _for_generator(request, model)
+    else:
+        scorer, scanned = _for_model(request, model, artifact)
     kept = _kept_fields(request.keep, scanned, [output.field.name for output in scorer.outputs])
     types, stated, may_pad = [it.type for it in kept], bool(request.decimal), not is_tabular(model.metadata)
-    sources = [Source(it.table, it.feeds, it.kept, types, stated, may_pad) for it in scanned if it.table.rows]
+    generates = isinstance(model, Generator)
+    sources = [
+        Source(it.table, it.feeds, it.kept, types, stated, may_pad, generates) for it in scanned if it.table.rows
+    ]
     rows, sizes = sum(source.table.rows for source in sources), (1, 1)
     if rows:
         row_bytes = scorer.row_bytes() + max(it.table.row_bytes for it in sources)

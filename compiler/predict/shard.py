@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
@@ -18,7 +19,8 @@ from compiler.predict.files import cannot_write
 from compiler.predict.plan import Plan
 from compiler.predict.source import Source
 from compiler.predict.tables import RowError, with_retries
-from compiler.runtime import Model, ModelError
+from compiler.runtime import ModelError
+from compiler.runtime.generator import open_artifact
 from compiler.system.locations import Location, S3Uri
 from compiler.system.stopping import raise_if_stopped
 
@@ -42,10 +44,10 @@ def local_artifact(artifact: Location) -> Iterator[Path]:
         raise InputError(f"The artifact {artifact} does not exist.")
 
 
-def load_model(path: Path, artifact: Location, threads: int | None) -> Model:
+def load_model(path: Path, artifact: Location, threads: int | None) -> Any:
     """`path` is the artifact, or a copy of it."""
     try:
-        return Model(path, threads)
+        return open_artifact(path, threads)
     except ModelError as error:
         raise InputError(str(error).replace(str(path), str(artifact))) from error
 
@@ -105,7 +107,7 @@ class Shard:
                     raise cannot_write(self.store.name, error) from error
         return receipts
 
-    def _run_consecutive(self, model: Model, parts: Sequence[int]) -> Receipts:
+    def _run_consecutive(self, model: Any, parts: Sequence[int]) -> Receipts:
         """In one pass, since reaching a row can mean decoding all that come before it."""
         plan = self.plan
         results = self._score(model, range(plan.rows_of(parts[0]).start, plan.rows_of(parts[-1]).stop))
@@ -117,7 +119,7 @@ class Shard:
         for source, _, _ in _overlaps(self.plan.sources, rows):
             with_retries(source.table.name, source.table.check_unchanged)
 
-    def _score(self, model: Model, rows: range) -> Iterator[pa.RecordBatch]:
+    def _score(self, model: Any, rows: range) -> Iterator[pa.RecordBatch]:
         plan, kept = self.plan, len(self.plan.schema) - len(self.plan.scorer.outputs)
         pieces = (it.read(start, stop, plan.batch_rows) for it, start, stop in _overlaps(plan.sources, rows))
         batches = in_batches(itertools.chain.from_iterable(pieces), plan.batch_rows)

@@ -68,6 +68,7 @@ class Source:
     kept_types: Sequence[pa.DataType]
     decimal_stated: bool
     may_pad: bool  # a short list is a fault where the elements are features
+    takes_null_text: bool = False
 
     def read(self, start: int, stop: int, batch_rows: int) -> Iterator[pa.RecordBatch]:
         """The kept columns, and then one for each feed that has columns, as lists nested to its input's shape."""
@@ -102,7 +103,7 @@ class Source:
     def _texts(self, batch: pa.RecordBatch, name: str) -> pa.Array:
         """CSV has one spelling for an empty text and for none."""
         cells = batch[name].cast(pa.large_string())
-        if cells.null_count and not self.table.origin(name).untyped:
+        if cells.null_count and not self.takes_null_text and not self.table.origin(name).untyped:
             raise RowError(first_true(cells.is_null()) or 0, f"column {name!r} is null, where the model needs a text")
         return cells.fill_null("")
 

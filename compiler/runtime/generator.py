@@ -4,19 +4,28 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from compiler.runtime.failures import ModelError, Status, last_error, status_of, unfit_input
-from compiler.runtime.neo_runtime import MAIN_ENTRY, TOKENIZER_FILE, LoadedArtifact, read_tokenizer
+from compiler.runtime.neo_runtime import (
+    MAIN_ENTRY,
+    TOKENIZER_FILE,
+    LoadedArtifact,
+    Model,
+    read_metadata,
+    read_tokenizer,
+)
 from compiler.runtime.search_options import Ids, Options, option_fields
 from compiler.runtime.tokenising import Texts
 
 ENCODER_ENTRY = "encoder"
 USUAL_NEW_TOKENS = 256  # of transformers' pipelines, and of our commands
+TIMED_TOKENS = 32
 _FINISHES = (None, "eos_token", "length")
 _LOUDEST_SAMPLE = 100  # far past full scale, and far short of 16-bit integers
 
@@ -142,12 +151,18 @@ class Generator(LoadedArtifact):
 
     def stream(self, one_input: Any, **options: Any) -> Iterator[Any]:
         """Yields the text in pieces, or without a tokeniser each id. Closing the iterator cancels the rest."""
+        count = 0
+        with contextlib.closing(self._pieces(one_input, options)) as pieces:
+            for piece, result in pieces:
+                yield from result.ids[count:] if result.text is None else filter(None, [piece])
+                count = len(result.ids)
+
+    def _pieces(self, one_input: Any, options: Mapping[str, Any]) -> Any:
+        """After each step, the new text and the result so far."""
         with self._running_requests(self._submit([self._encode(one_input)], options)) as (request,):
-            count = 0
             while True:
                 result = request.result()
-                yield from result.ids[count:] if result.text is None else filter(None, [request.new_text(result)])
-                count = len(result.ids)
+                yield request.new_text(result), result
                 if result.finish_reason:
                     return
                 self._step()
@@ -241,6 +256,11 @@ class Generator(LoadedArtifact):
         )
         return {**({} if is_stated else {"max_new_tokens": USUAL_NEW_TOKENS}), **options}
 
+    def _require_text(self, options: Mapping[str, Any], chat: bool) -> None:
+        """Refuses at once what would fail for every text."""
+        self._submit([], options)
+        self._texts.encode_chat([{"role": "user", "content": "a"}]) if chat else self._texts.encode("")
+
     def _submit(self, arrays: Sequence[np.ndarray], options: Mapping[str, Any]) -> list[Request]:
         inputs = (_Input * len(arrays))(*map(_as_input, arrays))
         pointers = (ctypes.c_void_p * len(arrays))()
@@ -273,15 +293,24 @@ class Generator(LoadedArtifact):
         finally:
             self._release(requests)
 
-    def _profile(self, run: Callable[[], Any], runs: int) -> list[tuple[str, float, float]]:
+    def _timed_run(self, inputs: Mapping[str, np.ndarray]) -> list[Result]:
+        """What a benchmark times: the model's own search, for a fixed number of tokens."""
+        return self.generate(list(inputs.values()), min_new_tokens=TIMED_TOKENS, max_new_tokens=TIMED_TOKENS)
+
+    def _profile(self, inputs: Mapping[str, np.ndarray], runs: int) -> list[tuple[str, float, float]]:
         entries = [ENCODER_ENTRY.encode()] * self._settings["HasEncoder"] + [MAIN_ENTRY.encode()]
         for entry in entries:
             self._call("NeoSelectEntry", entry)
             self._call("NeoStartProfile")
         for _ in range(runs):
-            run()
+            self._timed_run(inputs)
         rows = []
         for entry in entries:
             self._call("NeoSelectEntry", entry)
             rows += self._profile_rows(runs)
         return rows
+
+
+def open_artifact(archive_or_folder: str | os.PathLike[str], threads: int | None = None) -> Any:
+    """A Generator or a Model, whichever it is."""
+    return (Generator if "Generation" in read_metadata(archive_or_folder) else Model)(archive_or_folder, threads)

@@ -351,6 +351,10 @@ class LoadedArtifact:
         return rows
 
     @property
+    def input_names(self) -> list[str]:
+        return [spec["name"] for spec in self.metadata["Model"]["Inputs"]]
+
+    @property
     def threads(self) -> int:
         count = ctypes.c_int()
         self._call("NeoGetNumThreads", ctypes.byref(count))
@@ -406,10 +410,6 @@ class Model(LoadedArtifact):
         shape = (ctypes.c_int64 * rank)()
         self._call(f"GetDLR{kind}Shape", index, shape)
         return shape[:]
-
-    @property
-    def input_names(self) -> list[str]:
-        return list(self._inputs)
 
     @property
     def output_names(self) -> list[str]:

@@ -79,7 +79,11 @@ def _option_field(name: str, value: Any, token_id: Callable[[str], int]) -> Any:
     if name in _ID_LISTS:
         return ids(value)
     if name in _REALS:
-        if isinstance(value, bool) or not isinstance(value, numbers.Real) or not abs(value) < 1e30:
+        if (
+            isinstance(value, bool)
+            or not isinstance(value, (int, float, np.integer, np.floating))
+            or not abs(value) < 1e30
+        ):
             raise _wrong_option(name, "a number", value)
         return float(value)
     if name == "early_stopping" and value == "never":

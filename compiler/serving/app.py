@@ -23,12 +23,14 @@ from compiler.serving.catalogue import Catalogue, Entry
 from compiler.serving.failures import Refusal, as_refusal, bad_input
 from compiler.serving.folder import Folder
 from compiler.serving.formats.media import Exchange, negotiate
+from compiler.serving.generated_replies import follow
+from compiler.serving.generating import Ticket
 from compiler.serving.health import Health
 from compiler.serving.hosts import Hosts
 from compiler.serving.loading import LazyModel, Memory
 from compiler.serving.messages import json_reply, page, read_object, refusal_reply, reply_and_discard
 from compiler.serving.queueing import Call, Limits
-from compiler.serving.settings import Settings
+from compiler.serving.settings import Lengths, Settings
 from compiler.system import log
 
 MAX_NAME_LENGTH = 1024
@@ -64,6 +66,7 @@ class App:
         self._health = None if several else Health(self.catalogue, self.memory)
         # A batch transform joins each line of a reply to a line of its input.
         self._line_per_row = os.environ.get("SAGEMAKER_BATCH", "").lower() == "true"
+        self._lengths = Lengths(settings.max_input_tokens, settings.max_new_tokens)
         routes = [
             Route("/ping", self._ping, methods=["GET", "POST"]),
             Route("/execution-parameters", self._execution_parameters),
@@ -122,7 +125,10 @@ class App:
             exchange = self._exchange(entry, content, headers)
             call = Call(len(content), exchange.read, exchange.write, asyncio.get_running_loop().create_future())
             entry.queue.submit(call)
-            reply = await call.reply
+            reply: bytes | Refusal | Ticket | None = await call.reply
+            if isinstance(reply, Ticket):
+                with entry.queue.generating(reply):
+                    reply = await follow(reply, receive, send, endpoint.HEADERS if endpoint_name else [])
             status = reply.status if isinstance(reply, Refusal) else 200
         except ClientDisconnect:
             return
@@ -133,7 +139,7 @@ class App:
             body.release()
             self.metrics.count_request(entry.name if entry else "", status, time.perf_counter() - start)
 
-        if not isinstance(reply, Refusal):
+        if isinstance(reply, bytes):
             head = [(b"content-type", exchange.reply_kind.encode()), (b"content-length", b"%d" % len(reply))]
             if exchange.classes:
                 head.append((b"x-neo-classes", exchange.classes))
@@ -141,6 +147,7 @@ class App:
                 head += endpoint.HEADERS
             await send({"type": "http.response.start", "status": status, "headers": head})
             await send({"type": "http.response.body", "body": reply})
+        if not isinstance(reply, Refusal):
             return
         failure = (endpoint.error_reply if endpoint_name else refusal_reply)(_logged(reply))
         await (reply_and_discard(failure, receive, send) if body.still_coming else failure(scope, receive, send))
@@ -149,7 +156,7 @@ class App:
         if headers.get(b"content-encoding", b"identity").lower() != b"identity":
             raise Refusal(415, "The body has a Content-Encoding. Send it uncompressed.")
         formats = negotiate(*(headers.get(name, b"").decode("latin-1") for name in (b"content-type", b"accept")))
-        exchange = Exchange(body, *formats, self.settings.max_body, self._line_per_row)
+        exchange = Exchange(body, *formats, self.settings.max_body, self._line_per_row, self._lengths)
         exchange.on_answer = self.capture.recorder(headers) if self.capture else None
         return exchange
 

@@ -22,7 +22,8 @@ import numpy as np
 
 from compiler.artifact.row_axis import RowAxis, find_row_axis
 from compiler.runtime.failures import ModelError
-from compiler.runtime.neo_runtime import CODE_FILE, WEIGHTS_FILE, Model, _check_machine, read_metadata
+from compiler.runtime.generator import Generator, open_artifact
+from compiler.runtime.neo_runtime import CODE_FILE, WEIGHTS_FILE, _check_machine, read_metadata
 from compiler.serving.failures import BadArtifact, Refusal, as_refusal
 from compiler.system.retries import retry
 
@@ -42,7 +43,7 @@ def check_runs_here(artifact: Path) -> None:
 def check_loads(artifact: Path, memory: Memory) -> None:
     """Loads the artifact and lets it go again."""
     memory.check_fits("The model", _held_bytes(artifact))
-    Model(artifact).close()
+    open_artifact(artifact).close()
     _trim_heap()
 
 
@@ -266,10 +267,11 @@ class LazyModel:
         return loaded
 
     def _open(self, loaded: Loaded, artifact: Path) -> None:
-        model = Model(artifact, self._threads)
+        model = open_artifact(artifact, self._threads)
         loaded.inputs, loaded.outputs = (model.metadata["Model"][kind] for kind in ("Inputs", "Outputs"))
-        loaded.axis = find_row_axis(model.metadata)
-        loaded.tables = model._tables
+        if not isinstance(model, Generator):
+            loaded.axis = find_row_axis(model.metadata)
+            loaded.tables = model._tables
         loaded.classes_header = _classes_header(loaded.outputs)
         loaded.framework = model.metadata.get("Compilation", {}).get("Framework", "")
         loaded.artifact = artifact

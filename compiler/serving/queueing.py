@@ -7,11 +7,13 @@ import threading
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from compiler.serving.bodies import SMALL_BYTES
 from compiler.serving.failures import Refusal, as_refusal
 from compiler.serving.formats.json_texts import Texts
+from compiler.serving.generating import RunningBatch, Ticket
 from compiler.serving.loading import LazyModel, Loaded
 from compiler.serving.merging import Arrays, answer_all
 
@@ -29,9 +31,9 @@ class Call:
     """`read` and `write` run on a lane's thread: they need its signature, and large bodies would stall the loop."""
 
     size: int
-    read: Callable[[Loaded], Arrays | Texts]
+    read: Callable[[Loaded], Arrays | Texts | Ticket]
     write: Callable[[Loaded, Arrays], bytes]
-    reply: asyncio.Future[bytes | Refusal]
+    reply: asyncio.Future[bytes | Refusal | Ticket]
 
 
 @dataclass
@@ -60,6 +62,7 @@ class ModelQueue:
         self._lanes = [_Lane() for _ in range(len(_LANE_BYTES) + 1)]
         self._lock = threading.Lock()
         self._empty = asyncio.Event()
+        self._batch = RunningBatch(model, threads, count_run)
         self.waiting = 0  # it counts a call until that is answered, and belongs to the loop
 
     def submit(self, call: Call) -> None:
@@ -73,6 +76,18 @@ class ModelQueue:
         self.waiting += 1
         if idle:  # at the end of this turn of the loop, so that requests that arrived together stay together
             self._loop.call_soon(self._start, lane)
+
+    @contextmanager
+    def generating(self, ticket: Ticket) -> Iterator[None]:
+        """The ticket counts as waiting until the block ends."""
+        self._batch.add(ticket)
+        self.waiting += 1
+        try:
+            yield
+        finally:
+            self.waiting -= 1
+            if not self.waiting:
+                self._empty.set()
 
     async def emptied(self) -> None:
         while self.waiting:
@@ -118,7 +133,9 @@ class ModelQueue:
                 except Exception as error:
                     self._send([(calls.pop(number), as_refusal(error))])
                     continue
-                if isinstance(arrays, Texts):
+                if isinstance(arrays, Ticket):
+                    self._send([(calls.pop(number), arrays)])
+                elif isinstance(arrays, Texts):
                     texts[number] = arrays
                 else:
                     yield number, arrays
@@ -136,10 +153,10 @@ class ModelQueue:
             results_of = zip(texts, _answer_texts(model, list(texts.values())), strict=True)
             self._send([written(calls.pop(number), result) for number, result in results_of])
 
-    def _send(self, replies: Sequence[tuple[Call, bytes | Refusal]]) -> None:
+    def _send(self, replies: Sequence[tuple[Call, bytes | Refusal | Ticket]]) -> None:
         self._loop.call_soon_threadsafe(self._deliver, replies)
 
-    def _deliver(self, replies: Sequence[tuple[Call, bytes | Refusal]]) -> None:
+    def _deliver(self, replies: Sequence[tuple[Call, bytes | Refusal | Ticket]]) -> None:
         for call, reply in replies:
             self.waiting -= 1
             if isinstance(reply, Refusal):  # its traceback would keep the body until the next garbage collection

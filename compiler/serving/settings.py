@@ -11,6 +11,8 @@ MAX_QUEUE = 1024
 MAX_BATCH_ROWS = 8192
 BODY_TIMEOUT_SECONDS = 30
 CAPTURE_MIB = 256
+MAX_INPUT_TOKENS = 8192
+MAX_NEW_TOKENS = 2048
 _HOST = re.compile(r"(?:https?://)?(?:\[([0-9a-f:.]+)\]|([0-9a-z_.-]+?)\.?)(?::[0-9]*)?/?")
 
 
@@ -40,6 +42,14 @@ class CaptureSettings:
 
 
 @dataclass(frozen=True)
+class Lengths:
+    """The most that a request may ask of a generator."""
+
+    input_tokens: int = MAX_INPUT_TOKENS
+    new_tokens: int = MAX_NEW_TOKENS
+
+
+@dataclass(frozen=True)
 class Settings:
     """Sizes are in bytes."""
 
@@ -50,6 +60,8 @@ class Settings:
     body_timeout: float = BODY_TIMEOUT_SECONDS
     max_queue: int = MAX_QUEUE
     max_batch_rows: int = MAX_BATCH_ROWS
+    max_input_tokens: int = MAX_INPUT_TOKENS
+    max_new_tokens: int = MAX_NEW_TOKENS
     threads: int | None = None
     capture: CaptureSettings | None = None
     allow_host: tuple[str, ...] = ()

@@ -31,6 +31,7 @@ _MODULES = (
     "serving/failures.py",
     "serving/loading.py",
     "serving/merging.py",
+    "serving/sentences.py",
     "system/retries.py",
 )
 
@@ -55,8 +56,19 @@ def _tensor(kind: str, spec: Spec, batches: bool) -> str:
     return f"{kind} {{\n  name: {_quoted(spec['name'])}\n  data_type: TYPE_{dtype}\n  dims: {dims}\n}}"
 
 
+def _signature(metadata: Mapping[str, Any]) -> tuple[Sequence[Spec], Sequence[Spec]]:
+    if "Generation" not in metadata:
+        return metadata["Model"]["Inputs"], metadata["Model"]["Outputs"]
+    if metadata["Generation"]["Takes"] != "text" or not metadata["Generation"]["Text"]:
+        raise InputError(
+            "A generator in Triton takes tokens and gives text, but this one takes audio or has no tokeniser."
+        )
+    sentences = {"dtype": "string", "shape": [-1, -1], "dimension_names": ["batch", "sentences"]}
+    return [{"name": "INPUT_TEXT_TOKENIZED", **sentences}], [{"name": "OUTPUT_TEXT", **sentences}]
+
+
 def config_text(name: str, metadata: Mapping[str, Any], max_batch_rows: int, parameters: Mapping[str, Any]) -> str:
-    inputs, outputs = metadata["Model"]["Inputs"], metadata["Model"]["Outputs"]
+    inputs, outputs = _signature(metadata)
     batches = _batches(inputs, outputs)
     most = max(max_batch_rows, inputs[0]["shape"][0]) if batches else 0
     lines = [f"name: {_quoted(name)}", 'backend: "python"', f"max_batch_size: {most}"]

@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 import triton_python_backend_utils as triton
 
+from compiler.runtime.generator import Generator
 from compiler.serving.failures import Refusal, as_refusal
 from compiler.serving.loading import LazyModel, Loaded, Memory, check_runs_here
 from compiler.serving.merging import Arrays, answer_all
+from compiler.serving.sentences import translate_all
 
 ARTIFACT = Path(__file__).resolve().with_name("artifact")
 
@@ -33,6 +35,8 @@ class TritonPythonModel:
         responses: list[Any] = [None] * len(requests)
         try:
             with self._model.use() as model:
+                if isinstance(model.model, Generator):
+                    return self._translate(model.model, requests)
                 inputs = ((number, _inputs(model, request)) for number, request in enumerate(requests))
                 for results in answer_all(model, inputs, self._max_rows, self._log_batch):
                     for number, result in results:
@@ -40,6 +44,16 @@ class TritonPythonModel:
         except Exception as error:
             return [_failure(as_refusal(error)) if response is None else response for response in responses]
         return responses
+
+    def _translate(self, model: Generator, requests: list[Any]) -> list[Any]:
+        self._log_batch(len(requests))
+        given = [triton.get_input_tensor_by_name(request, "INPUT_TEXT_TOKENIZED").as_numpy() for request in requests]
+        return [
+            _failure(texts)
+            if isinstance(texts, Refusal)
+            else triton.InferenceResponse([triton.Tensor("OUTPUT_TEXT", texts)])
+            for texts in translate_all(model, given)
+        ]
 
     def finalize(self) -> None:
         self._memory.close()

@@ -63,9 +63,9 @@ def _emulated(build: GeneratorBuild, work: Path) -> Score:
     task = settings.get("Tasks", {}).get("transcribe", UNSET) if task == UNSET else task
 
     def score(pairs: Pairs) -> list[np.ndarray]:
-        parts = [np.int32([language, task, len(pairs)])]
+        parts = [np.array([language, task, len(pairs)], np.int32)]
         for given, target in pairs:
-            parts += [np.int32([len(given)]), given, np.int32([len(target), *target])]
+            parts += [np.array([len(given)], np.int32), given, np.array([len(target), *target], np.int32)]
         logits = np.frombuffer(program.run(b"".join(part.tobytes() for part in parts)), np.float32).reshape(-1, width)
         results = np.split(logits, np.cumsum([len(target) for _, target in pairs]))[:-1]
         return [rows[:-1] for rows in results] if settings.get("NeedsStart") else results
@@ -76,14 +76,15 @@ def _emulated(build: GeneratorBuild, work: Path) -> Score:
 def _twin(build: GeneratorBuild, work: Path) -> Path:
     target = replace(build.target, cpu=build.target.cpu.in_instructions_of(host_cpu()))
     link(generate(build.programs, target, work / "twin-objects"), target.cpu, work / "twin")
-    write_metadata({**build.metadata, "Requirements": requirements(target, Device.CPU), "Digests": {}}, work / "twin")
+    metadata: Metadata = {**build.metadata, "Requirements": requirements(target, Device.CPU), "Digests": {}}
+    write_metadata(metadata, work / "twin")
     return work / "twin"
 
 
 def _open(folder: Path) -> Score:
     model = Generator(folder)
     try:
-        model._release(model._submit([], {}))
+        model._submit([], {})
     except ModelError as error:
         raise InputError(f"The model's own generation config is refused: {error}") from error
     return model._checked_logits

@@ -33,8 +33,15 @@ for name in ("double", "triple", "lookup", "forest", "fixed", "centred", "odd"):
     idle = ["--idle-unload", 0.002] * (name in ("double", "triple"))
     done = neo("export-triton", servers.artifact(name), "-o", "models", "--name", name, *idle)
     assert done.returncode == 0, done.stderr
+import generators
+folder, built = generators.built("translator")
+done = neo("export-triton", built, "-o", "models", "--name", "translator", "--idle-unload", 0.05)
+assert done.returncode == 0, done.stderr
+sentences = generators.sentences(24)
+translations = [generators.joined(result.hypotheses[0]) for result in generators.translate(folder, sentences)]
 rows = servers.forest_rows(50, seed=1)
-np.savez("expected.npz", rows=rows, answers=servers.booster().inplace_predict(rows), odd_name=servers.ODD_NAME)
+np.savez("expected.npz", rows=rows, answers=servers.booster().inplace_predict(rows), odd_name=servers.ODD_NAME,
+         sentences=list(map(" ".join, sentences)), translations=translations)
 """
 
 
@@ -108,6 +115,26 @@ def test_a_fixed_batch_takes_any_number_of_rows(triton):
     with triton.connect() as client:
         for x in (np.arange(1, 2 * rows + 1).reshape(rows, 2) for rows in (1, 3, 7)):
             assert client.infer("fixed", tensors(http, x=x)).as_numpy("y:0").tolist() == (60 // x).tolist()
+
+
+@pytest.mark.parametrize("protocol", [http, grpc])
+def test_a_translator_gives_each_request_its_own_sentences(triton, protocol):
+    def translate(sentences):
+        with triton.connect(protocol) as client:
+            inputs = tensors(protocol, INPUT_TEXT_TOKENIZED=np.array(sentences, object))
+            return np.char.decode(client.infer("translator", inputs).as_numpy("OUTPUT_TEXT").astype(bytes)).tolist()
+
+    def one_request(number):
+        places = np.arange(number, number + 6).reshape([(6, 1), (1, 6), (2, 3)][number % 3])
+        assert translate(np.char.encode(triton.sentences[places])) == triton.translations[places].tolist()
+
+    unloads = triton.log().count("'translator' unloaded 'idle'")
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(one_request, range(18)))
+    wait_for(lambda: triton.log().count("'translator' unloaded 'idle'") > unloads)
+    assert translate([[b"", triton.sentences[0].encode()]]) == [["", triton.translations[0]]]
+    with pytest.raises(InferenceServerException, match="not UTF-8"):
+        translate([[b"\xff"]])
 
 
 def test_scalars_and_odd_names(triton):

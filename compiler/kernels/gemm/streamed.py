@@ -11,6 +11,7 @@ Every tile adds in the same order, so a row's result does not depend on which ot
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -116,7 +117,7 @@ class _Loops:
         totals = Registers([v.constant(0, self.total, streams.lanes)] * count)
         with loop(0, self.b.hidden(streams.steps)) as step:
             self._prefetch(panel, tile, step, height)
-            for stream in range(streams.count):
+            for stream in self._each_stream(height):
                 weights = self._load_weights(self.weights.offset([stream, panel, step]))
                 for row in range(height):
                     at = self.left.offset([first_row + row, step * streams.count + stream])
@@ -125,6 +126,14 @@ class _Loops:
                         totals[i] = self._multiply_add(data, weight, totals[i])
         for i in range(count):
             self.totals.store(i * streams.lanes, totals[i], Span(streams.lanes))
+
+    def _each_stream(self, height: int) -> Iterator[Index]:
+        """LLVM reorders the integer sums of unrolled steps, and the totals of a tall tile then leave their registers."""
+        if self.streams.pair == 1 or height <= 2:
+            yield from range(self.streams.count)
+        else:
+            with loop(0, self.b.hidden(self.streams.count)) as stream:
+                yield stream
 
     def _prefetch(self, panel: Index, tile: Index, step: Index, height: int) -> None:
         """Whole tiles are likely to be several, and each fetches one stream of the next panel."""

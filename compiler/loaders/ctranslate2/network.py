@@ -88,9 +88,7 @@ class _StackReader:
         heads = self.heads(scope)
         projection = self.linear(f"{scope}/linear_0", (heads.count + 2 * heads.shared) * heads.depth, self.width)
         output = self.linear(f"{scope}/linear_1", self.width, heads.count * heads.depth)
-        # The first layer's table serves every layer that has one.
-        bias = None if self.bias(scope, heads) is None else self.bias(f"{self.side}/layer_0/self_attention", heads)
-        return Attention(self.norm(f"{scope}/layer_norm"), heads, projection, output, bias=bias)
+        return Attention(self.norm(f"{scope}/layer_norm"), heads, projection, output, bias=self.bias(scope, heads))
 
     def cross_attention(self, scope: str) -> Attention:
         heads = self.heads(scope)

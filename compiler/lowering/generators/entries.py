@@ -83,7 +83,7 @@ def _vocabulary(vocabulary: Vocabulary, size: int) -> dict[str, Any]:
         return {"size": size}
     tokens = [token.replace("\0", "\ufffd").encode(errors="replace") for token in vocabulary.tokens[:size]]
     tokens += [b""] * (size - len(tokens))  # an embedding may have spare rows
-    tables = {
+    tables: dict[str, np.ndarray] = {
         "text": np.frombuffer(b"\0".join([*tokens, b""]), np.uint8),
         "starts": np.cumsum([0, *(len(token) + 1 for token in tokens[:-1])], dtype=np.int32),
         "order": np.array(sorted(range(size), key=tokens.__getitem__), np.int32),

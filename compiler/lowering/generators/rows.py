@@ -10,7 +10,7 @@ import numpy as np
 from compiler.ir import formula as f
 from compiler.ir.formula import TENSOR_OPS, Formula
 from compiler.ir.layout import Layout
-from compiler.ir.sizes import Shape, Size
+from compiler.ir.sizes import Shape, Size, estimate
 from compiler.ir.streams import Streams
 from compiler.ir.transformer import Linear, Matrix, Norm
 from compiler.kernels.elementwise import Elementwise
@@ -65,6 +65,7 @@ class Packed:
     streams: Streams
     weights: View
     scale: View | None
+    input_scale: np.ndarray | None
 
 
 @dataclass
@@ -81,7 +82,9 @@ class Weights:
             columns, depth = matrix.shape
             streams = choose_streams(self.cpu, matrix.dtype, depth, columns, in_integers=original in self.rounded)
             scale = None if matrix.scale is None else View.constant(matrix.scale)
-            self._packed[original] = Packed(streams, View.constant(streams.pack(matrix.stored().T)), scale)
+            self._packed[original] = Packed(
+                streams, View.constant(streams.pack(matrix.stored().T)), scale, matrix.input_scale
+            )
         return self._packed[original]
 
 
@@ -101,7 +104,6 @@ class Rows:
         self.cpu = weights.cpu
         self.body: Block = []
         self.layer = ""  # what a profile calls the next calls
-        self._rounded: dict[View, tuple[View, View]] = {}
 
     def call(self, kernel: Kernel, views: list[View], operations: Size = 0) -> None:
         self.body.append(Call(kernel, views, (self.layer,), operations))
@@ -122,6 +124,8 @@ class Rows:
         value = f.cast(value, "float32")
         if packed.scale:
             value = value * fetch(packed.scale, column)
+        if packed.input_scale is not None:
+            value = value * read(packed.input_scale.reshape(streams.steps, streams.count, streams.pair))
         output = self.compute(finish(value), allocate((rows, streams.steps, streams.count, streams.pair)))
         return reshaped(output, rows, streams.depth)
 
@@ -131,16 +135,14 @@ class Rows:
         self.call(RowNormalize(data.layout, stored.store(), norm.epsilon, norm.centre), [data, *stored.views])
         return stored.output
 
-    def _as_words(self, data: View) -> tuple[View, View]:
+    def _as_words(self, data: View, factors: np.ndarray | None) -> tuple[View, View]:
         """The rows as pairs of 16-bit integers, and their scales as a column."""
-        if data not in self._rounded:
-            rows, depth = data.shape
-            scales = allocate((rows,))
-            steps = allocate((rows, depth), "int16")
-            self.call(RoundRows(data.layout, scales.layout, steps.layout), [data, scales, steps])
-            words = replace(steps, layout=Layout.dense("int32", (rows, depth // 2)))
-            self._rounded[data] = words, reshaped(scales, rows, 1)
-        return self._rounded[data]
+        rows, depth = data.shape
+        given = View.constant(np.ones(estimate(depth), np.float32) if factors is None else factors)
+        scales = allocate((rows,))
+        steps = allocate((rows, depth), "int16")
+        self.call(RoundRows(data.layout, given.layout, scales.layout, steps.layout), [data, given, scales, steps])
+        return replace(steps, layout=Layout.dense("int32", (rows, depth // 2))), reshaped(scales, rows, 1)
 
     def linear(self, data: View, linear: Linear, finish: Epilogue = lambda x: x, output: View | None = None) -> View:
         packed = self.weights.packed(linear.matrix)
@@ -148,8 +150,10 @@ class Rows:
         rows = data.shape[0]
         value = f.result("float32")
         if streams.pair == 2:
-            data, scales = self._as_words(data)
+            data, scales = self._as_words(data, packed.input_scale)
             value = f.cast(f.result("int32"), "float32") * read(scales)
+        elif packed.input_scale is not None:
+            data = self.compute(read(data) * read(packed.input_scale), allocate(data.shape))
         if packed.scale:
             value = value * read(packed.scale)
         if linear.bias is not None:

@@ -102,11 +102,16 @@ static int search_beams(NeoRequest* request, neo_logits* rows) {
   neo_beam *parents = request->beams, *children = request->spare_beams;
   int32_t width = request->options.num_beams;
   int32_t count = 0;
-  for (int32_t i = 0; i < ranking.count && count < width; i++) {
+  /* Just after a prefix, CTranslate2 lets only the best candidate end. Another that would end leaves its beam empty. */
+  int32_t prefix = request->batch->model->as_ctranslate2 ? request->options.target_prefix.count : 0;
+  bool only_best_may_end = prefix && parents->length == request->prompt_length + prefix;
+  for (int32_t i = 0, empty = 0; i < ranking.count && count + empty < width; i++) {
     neo_candidate candidate = ranking.items[i];
     const neo_beam* parent = &parents[candidate.beam];
     if (!ends(request, parent, candidate.id)) {
       extend(&children[count++], parent, candidate);
+    } else if (i && only_best_may_end) {
+      empty++;
     } else if (i < width) {
       add_ended(request, parent, candidate.id, candidate.score);
     }

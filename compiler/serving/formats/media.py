@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from email.message import Message
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
+from compiler.runtime import Generator
+from compiler.runtime.neo_runtime import read_tokenizer
 from compiler.serving.failures import Refusal, bad_input
 from compiler.serving.formats import (
     csv_plain,
     csv_rows,
     csv_table,
+    generation,
     image_files,
     json_texts,
     json_values,
@@ -23,8 +26,10 @@ from compiler.serving.formats import (
     numpy_files,
 )
 from compiler.serving.formats.arrays import fit_all
+from compiler.serving.generating import Ticket
 from compiler.serving.loading import Loaded
 from compiler.serving.merging import Arrays
+from compiler.serving.settings import Lengths
 from compiler.system.text import decode
 from compiler.tables.texts import TextModel
 
@@ -32,8 +37,10 @@ JSON, CSV, NPY, NPZ = "application/json", "text/csv", "application/x-npy", "appl
 _LIBSVM = ("text/libsvm", "text/x-libsvm")
 _LINES = ("application/jsonlines", "application/jsonl", "application/x-ndjson")
 _REPLIES = (JSON, CSV, NPY, NPZ, *_LINES)
-_REQUESTS = (*_REPLIES, *_LIBSVM, *image_files.KINDS)
-_USUAL_REPLIES = dict.fromkeys(_LIBSVM, CSV) | dict.fromkeys(image_files.KINDS, JSON)
+_AUDIO = tuple(f"audio/{kind}" for kind in ("wav", "x-wav", "wave", "flac", "x-flac", "ogg", "mpeg", "x-audio"))
+_EVENTS = "text/event-stream"
+_REQUESTS = (*_REPLIES, *_LIBSVM, *image_files.KINDS, *_AUDIO)
+_USUAL_REPLIES = dict.fromkeys(_LIBSVM, CSV) | dict.fromkeys((*image_files.KINDS, *_AUDIO), JSON)
 GROWTH = 64  # a sparse or compressed body may unfold to this many times the limit on bodies
 
 
@@ -59,7 +66,7 @@ def _choose_reply(accept: str, natural: str) -> str:
     def rank(kind: str) -> tuple[float, int]:
         return next((ranges[key] for key in (kind, kind.split("/")[0] + "/*", "*/*") if key in ranges), (0, 0))
 
-    best = max((natural, *_REPLIES), key=rank)
+    best = max((natural, *_REPLIES, _EVENTS), key=rank)
     if ranges and not rank(best)[0] > 0:
         raise Refusal(406, f"Cannot reply in {accept!r:.100}. Accept may be {', '.join(_REPLIES)}.")
     return best
@@ -93,6 +100,7 @@ class Exchange:
     reply_kind: str
     max_body: int
     line_per_row: bool
+    lengths: Lengths = field(default_factory=Lengths)
     form: str = json_values.BARE
     on_answer: Callable[[Loaded, Arrays], None] | None = None  # gets the inputs of a request that succeeded
     classes: bytes = b""  # for a header of the reply
@@ -101,9 +109,15 @@ class Exchange:
     _lines: int | None = None
     _texts: json_texts.Texts | None = None
 
-    def read(self, model: Loaded) -> Arrays | json_texts.Texts:
+    def read(self, model: Loaded) -> Arrays | json_texts.Texts | Ticket:
         if not self.body:
             raise bad_input("The request has no body.")
+        if isinstance(model.model, Generator):
+            return self._read_questions(model.model)
+        if self.kind in _AUDIO:
+            raise Refusal(415, "This model does not transcribe, so it takes no sound file.")
+        if self.reply_kind == _EVENTS:
+            raise Refusal(406, "This model does not generate text, so it cannot stream.")
         if self.kind == JSON:
             content = json_values.parse(self._text(), str)  # so an infinite float is a number that overflowed
             if model.framework == "HUGGINGFACE" and json_texts.holds_text(content):
@@ -130,6 +144,21 @@ class Exchange:
         self._inputs = arrays if self.on_answer else None
         return arrays
 
+    def _read_questions(self, model: Generator) -> Ticket:
+        kinds = _AUDIO if model.takes_audio else (JSON, *_LINES)
+        if self.kind not in kinds:
+            raise Refusal(415, f"This model cannot read {self.kind}. Content-Type may be {', '.join(kinds)}.")
+        if model.takes_audio:
+            questions = [generation.read_recording(self.body, model, self.lengths)]
+        else:
+            contents = (
+                json_values.parse_lines(self._text()) if self.kind in _LINES else [json_values.parse(self._text())]
+            )
+            questions = generation.read_texts(contents, model, self.lengths)
+        if not questions[0].streams and self.reply_kind not in (JSON, *_LINES):
+            raise Refusal(406, f'Without "stream": true, the answer is {JSON} or {_LINES[0]}, which Accept must allow.')
+        return Ticket(questions, self._joined)
+
     def _read_texts(self, model: Loaded, contents: list[Any]) -> json_texts.Texts:
         metadata = model.model.metadata
         if "Text" not in metadata:
@@ -139,7 +168,7 @@ class Exchange:
             )
         if self.reply_kind not in (JSON, *_LINES):
             raise Refusal(406, f"The answer for a text is {JSON} or {_LINES[0]}, which Accept must allow.")
-        model.text = model.text or TextModel(metadata(model.artifact, metadata))
+        model.text = model.text or TextModel(metadata, read_tokenizer(model.artifact, metadata))
         self._texts = json_texts.read(contents, model.text)
         return self._texts
 

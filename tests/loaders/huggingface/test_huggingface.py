@@ -204,7 +204,7 @@ def with_a_shard_elsewhere(folder):
         (lambda folder: (folder / "config.json").unlink(), "give the whole Hugging Face folder"),
         (lambda folder: (folder / "config.json").write_text("{"), "'config.json' is not valid JSON"),
         (lambda folder: (folder / "model.safetensors").write_text("version https://git-lfs"), "Git LFS pointer"),
-        (lambda folder: change_config(folder, architectures=["GPT2LMHeadModel"]), "generates text"),
+        (lambda folder: change_config(folder, architectures=["BloomForCausalLM"]), "BloomForCausalLM, which is not"),
         (lambda folder: change_config(folder, architectures=["Mine"]), "'Mine', is not one of transformers'"),
         (lambda folder: change_config(folder, model_type="novel"), "no model_type 'novel'"),
         (lambda folder: change_config(folder, quantization_config={}), "Compile the float model"),

@@ -59,16 +59,14 @@ def _own_answer(model: Any, encoded: Any, search: Search, most: int) -> list[int
 
 
 def _translator(model: Any, network: Transformer, search: Search, tokenizer: Any) -> Iterator[ScoredText]:
-    """Most targets are the model's own, since rounding should be judged on text that it would write."""
+    """A target is the model's own answer, since rounding should be judged on text that it would write."""
     assert network.encoder
     most = min(TARGET_TOKENS, network.decoder.limit)
-    for number, ids in enumerate(_texts(tokenizer, network.source_size)):
+    for ids in _texts(tokenizer, network.source_size):
         ids = ids[: network.encoder.limit]
         encoded = model.get_encoder()(torch.tensor([ids]))
-        is_own = tokenizer is not None and number < 4
-        target = (
-            _own_answer(model, encoded, search, most) if is_own else [it % network.target_size for it in ids[:most]]
-        )
+        drawn = [id_ % network.target_size for id_ in ids[:most]]  # without a tokeniser, the input is not text either
+        target = _own_answer(model, encoded, search, most) if tokenizer else drawn
         yield _scored(model, np.array(ids, np.int32), encoded, [search.start], target)
 
 

@@ -1,0 +1,1 @@
+"""`neo-compile generate`."""
