@@ -73,7 +73,7 @@ class WriteCache:
     def emit(self, b: Builder, tensors: list[Tensor]) -> None:
         keys, values, positions, row_pages, layer_start = tensors
         rows, heads, depth = keys.shape
-        with b.share([heads, rows]) as (head, row):
+        with b.share([rows, heads]) as (row, head):
             page = _head_in_page(row_pages.load(row), layer_start.load(0), head, depth * self.page)
             slot = v.bind(v.as_index(positions.load(row)) & v.index(self.page - 1))
             with loop(0, depth) as at:
@@ -96,6 +96,7 @@ class PagedAttention:
     output: Layout
     page: int
     scale: float
+    in_decoder: bool
     causal: bool
     window: int
 
@@ -111,7 +112,10 @@ class PagedAttention:
 
     def emit(self, b: Builder, tensors: list[Tensor]) -> None:
         runs = tensors[2]
-        with b.share([tensors[0].shape[1], runs.shape[0]]) as (head, run):
+        # An encoder's runs share their keys. A decoder's do not, and its heads follow one another in memory.
+        order = slice(None, None, 1 if self.in_decoder else -1)
+        with b.share([runs.shape[0], tensors[0].shape[1]][order]) as place:
+            run, head = place[order]
             first_row, rows, first_page, keys = (v.as_index(runs.load(runs.offset([run, i]))) for i in range(4))
             queries = v.bind(rows * tensors[0].shape[2])
             with loop(0, v.quotient(queries + BLOCK_QUERIES - 1, BLOCK_QUERIES)) as number:
@@ -150,6 +154,7 @@ class _Block:
         self.peaks = scratch(BLOCK_QUERIES, "float32")
         self.sums = scratch(BLOCK_QUERIES, "float32")
         self.scores = scratch(self.height * CHUNK_KEYS, "float32")
+        self.masked = scratch(CHUNK_KEYS, "float32")  # in place, LLVM would use masked stores, which are slow on Zen
 
     def _place(self, query: Index) -> list[Index]:
         row, member = v.unravel(v.bind(self.first_query + query), [0, self.given.shape[2]])
@@ -162,9 +167,14 @@ class _Block:
         """How many keys come no later than the query's last."""
         return v.bind(self._position(query) + 1) if self.kernel.causal else keys
 
-    def _page(self, number: Index) -> Memory:
+    def _page(self, number: Index, later_heads: Index = 0) -> Memory:
         address = self.pages.load(self.first_page + number)
-        return _head_in_page(address, self.layer_start, self.head, self.depth * self.kernel.page)
+        return _head_in_page(address, self.layer_start, self.head + later_heads, self.depth * self.kernel.page)
+
+    def _following(self, first_page: Index, number: Index, pages: Index, rows: int) -> Memory:
+        """The page to fetch early, since pages are too short for the hardware to do that. A tall tile's chunk recurs."""
+        is_last = v.convert(tirx.EQ(v.index(number + 1), pages), "int64")
+        return self._page(first_page + (number + 1) * (1 - is_last), is_last if rows < self.height else 0)
 
     def emit(self, count: Index, keys: Index) -> None:
         with loop(0, count) as query:
@@ -216,12 +226,12 @@ class _Block:
         span = Span(page // PAGE_VECTORS)
         with loop(0, pages) as number:
             memory = self._page(first_page + number)
-            following = self._page(first_page + v.least(number + 1, pages - 1))
+            following = self._following(first_page, number, pages, rows)
             totals = Registers([v.constant(0, "float32", span.lanes)] * (rows * PAGE_VECTORS))
             with loop(0, self.b.hidden(self.depth)) as at:
-                if rows < self.height:  # few queries wait for memory, and pages are too short for the hardware to fetch
+                following.prefetch(at * page, level=1)
+                if rows < self.height:
                     memory.prefetch((self.depth + at) * page, level=2)
-                    following.prefetch(at * page, level=1)
                 keys = [memory.load(at * page + i * span.lanes, span) for i in range(PAGE_VECTORS)]
                 for row in range(rows):
                     query = v.splat(self.queries.load((first + row) * self.depth + at), span.lanes)
@@ -254,13 +264,13 @@ class _Block:
                 too_old = Span(span.lanes, position - self.kernel.window + 1 - key).mask()
                 scores = tirx.Select(too_old, v.like(-math.inf, scores), scores)
             scores = v.bind(scores)
-            self.scores.store(start + number * span.lanes, scores, span)
+            self.masked.store(number * span.lanes, scores, span)
             largest[0] = tirx.Max(largest[0], scores)
 
         new_peak = v.across_lanes(tirx.Max, largest[0])
         total = Registers([v.constant(0, "float32", span.lanes)])
         with loop(0, pages) as number:
-            below = v.bind(self.scores.load(start + number * span.lanes, span) - v.splat(new_peak, span.lanes))
+            below = v.bind(self.masked.load(number * span.lanes, span) - v.splat(new_peak, span.lanes))
             weights = v.bind(vector_math.exp_of_negative(below))
             self.scores.store(start + number * span.lanes, weights, span)
             total[0] = total[0] + weights
@@ -286,7 +296,10 @@ class _Block:
             totals = Registers([self.totals.load(place, span) for place in places])
             with loop(0, pages) as number:
                 memory = self._page(first_page + number)
+                following = self._following(first_page, number, pages, self.height)
                 with loop(0, self.b.hidden(v.least(seen - number * page, page))) as token:
+                    if rows == self.height:
+                        following.prefetch((page + token) * self.depth + columns[0], level=1)
                     values = [memory.load((page + token) * self.depth + column, span) for column in columns]
                     for row in range(rows):
                         weight = v.splat(self.scores.load(row * CHUNK_KEYS + number * page + token), span.lanes)

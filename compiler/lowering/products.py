@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+import numpy as np
+
+from compiler.ir import formula as f
 from compiler.ir import ops, sizes
 from compiler.ir.graph import Node, Value
 from compiler.ir.layout import Layout
@@ -10,8 +15,9 @@ from compiler.ir.packing import pack_words
 from compiler.ir.sizes import Size
 from compiler.kernels import vectors as v
 from compiler.kernels.gemm.product import Product
+from compiler.kernels.gemm.streamed import MAX_TILE_ROWS, StreamedProduct, choose_streams
 from compiler.kernels.gemm.tiling import Problem, Tiling, choose_tiling
-from compiler.lowering.emitter import Emitter
+from compiler.lowering.emitter import Destination, Emitter, Operands
 from compiler.lowering.panels import as_words, computed_panels, constant_panels, narrow_panels, suits_panels
 from compiler.lowering.program import View
 
@@ -47,6 +53,37 @@ def _panels(e: Emitter, right: Value, problem: Problem, tiling: Tiling) -> View:
     return constant_panels(e, pack_words(right.data, -2) if problem.instruction else right.content, tiling)
 
 
+def _has_few_rows(rows: Size) -> bool:
+    """A free batch is often 1 too. Rows that count tokens or pixels as well seldom are."""
+    if isinstance(rows, int):
+        return rows <= MAX_TILE_ROWS
+    return any(symbol.index == 0 and symbol.size == rows for symbol in sizes.symbols(rows))
+
+
+def _suits_streams(e: Emitter, weights: np.ndarray | NarrowWeights | None, problem: Problem) -> bool:
+    """Whether the product would mostly wait for its weights, and they are of a kind that the streamed kernel reads."""
+    if weights is None or len(weights.shape) != 2 or e.preparation is None or problem.instruction or problem.panel:
+        return False
+    if isinstance(weights, NarrowWeights):
+        is_plain = weights.bits in (0, 8) and (weights.zero is None or not weights.zero.any())
+        if not (is_plain and weights.varies_only_along(1) and weights.dtype == "float32"):
+            return False
+    return problem.total == "float32" and problem.weight_bytes > e.cpu.l2_bytes and _has_few_rows(problem.rows)
+
+
+def _lower_streamed(e: Emitter, node: Node, left: View, weights: Any, destination: Destination) -> None:
+    stored = weights.stored if isinstance(weights, NarrowWeights) else weights
+    streams = choose_streams(e.cpu, stored.dtype.name, *stored.shape)
+    if isinstance(weights, NarrowWeights) and weights.scale is not None:
+        formula, views = destination.operands.formula, destination.operands.views
+        scale = e.broadcast(View.constant(weights.scale.astype(np.float32)), destination.output.shape)
+        scaled = f.result("float32") * f.make("read", "float32", value=len(views))
+        operands = Operands(formula.substitute(f.result("float32"), scaled), (*views, scale))
+        destination = Destination(operands, destination.output)
+    kernel = StreamedProduct(left.layout, streams, destination.store())
+    e.call(kernel, [left, View.constant(streams.pack(stored)), *destination.views], operations(node))
+
+
 def lower_matmul(e: Emitter, node: Node, op: ops.MatMul) -> None:
     left_value, right_value = node.inputs
     *batch, rows, columns = node.output.shape
@@ -63,6 +100,9 @@ def lower_matmul(e: Emitter, node: Node, op: ops.MatMul) -> None:
     destination = destination.merge_axes(batch_rank, len(batch) + 1)
 
     weights = right_value.content
+    as_rows = left.layout.reshape((all_rows, left.shape[-1])) if _suits_streams(e, weights, problem) else None
+    if as_rows and len(destination.output.shape) == 2:
+        return _lower_streamed(e, node, left.with_layout(as_rows), weights, destination)
     if isinstance(weights, NarrowWeights) and _stays_narrow(e, weights, problem):
         tiling = choose_tiling(e.cpu, problem, widens=True)
         panels, views = narrow_panels(weights, tiling)

@@ -35,12 +35,12 @@ from compiler.kernels.builder import (
 )
 from compiler.kernels.formulas import Place, Store
 from compiler.kernels.gemm import dot_products
-from compiler.kernels.gemm.tiling import MIN_COLD_TILES
 from compiler.kernels.vectors import Expr, Index
 from compiler.targets import Cpu
 from compiler.targets.instructions import PMADDWD
 
 MAX_TILE_ROWS = 6
+MIN_BLOCK_TILES = 6  # the weights come from memory once for each block, while its tiles compute
 AHEAD_BYTES = 512  # the hardware does not fetch across the end of a page
 
 
@@ -97,7 +97,7 @@ class _Loops:
     def emit(self) -> None:
         rows = self.left.shape[0]
         tile_bytes = self.most_rows * self.left.shape[1] * 4
-        block_tiles = max(self.b.cpu.l2_bytes // 2 // tile_bytes, MIN_COLD_TILES)
+        block_tiles = max(self.b.cpu.l2_bytes // 2 // tile_bytes, MIN_BLOCK_TILES)
         tiles = v.bind(v.quotient(rows + self.most_rows - 1, self.most_rows))
         blocks = v.bind(v.quotient(tiles + block_tiles - 1, block_tiles))
         # Tiles are of nearly equal height, since a very low one waits for its own sums.

@@ -136,6 +136,7 @@ class StackEmitter:
             output=output.layout,
             page=self.page,
             scale=heads.scale,
+            in_decoder=self.is_decoder,
             causal=self.is_decoder and attention.source is None,
             window=attention.window,
         )
