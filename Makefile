@@ -10,7 +10,7 @@ QUICK_TESTS := $(addprefix tests/,artifact codegen packaging passes request tabl
 .PHONY: demo test test-quick lint lint-deploy test-image test-watch test-browser test-long test-operators test-windows
 .PHONY: test-targets test-conformance test-random test-scale test-exports test-install test-triton benchmark
 .PHONY: test-sweeps test-sweep-sklearn test-sweep-pytorch test-sweep-tensorflow test-sweep-tflite
-.PHONY: test-hub test-sagemaker test-sweep-keras test-sweep-huggingface
+.PHONY: test-generators test-hub test-sagemaker test-sweep-keras test-sweep-huggingface
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/demo.py build/demo
@@ -37,7 +37,7 @@ test-image: $(VENV)/.dev
 	sh tests/long/build_image.sh build/image --build-arg FRAMEWORKS=$(FRAMEWORKS)
 	$(BIN)/pytest -qs tests/long/check_image.py
 
-test-watch test-browser test-hub: test-%: $(VENV)/.dev
+test-watch test-browser test-hub test-generators: test-%: $(VENV)/.dev
 	$(BIN)/pytest -qs tests/long/check_$*.py
 
 test-sagemaker: $(VENV)/.dev $(VENV)/sagemaker-2/.ready $(VENV)/sagemaker-3/.ready
@@ -93,6 +93,8 @@ benchmark: $(VENV)/.benchmarks
 	$(BIN)/python benchmarks/models.py
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/hub_models.py
+	$(BIN)/python benchmarks/generation.py
+	$(BIN)/python benchmarks/generation_cost.py
 	$(BIN)/python benchmarks/precision.py
 	$(BIN)/python benchmarks/vector_width.py
 	$(BIN)/python benchmarks/first_result.py
