@@ -106,7 +106,7 @@ class Generation(TypedDict):
     Defaults: dict[str, Any]  # the options that the model sets
     Text: Literal["ids", "pieces", "tokens"] | None  # see `runtime/tokenising.py`
     HeldBack: int  # how many characters at the end of an unfinished text may still change
-    MarksWords: NotRequired[bool]  # with "tokens": they are SentencePiece's
+    MarksWords: NotRequired[list[str]]  # with "tokens": of "source" and "target", those that are SentencePiece's
     Special: NotRequired[list[str]]  # with "pieces": the tokens that a text leaves out
     NeedsStart: NotRequired[bool]  # the model has no start token, and takes the first of `target_prefix` as that
     Chat: NotRequired[Chat]

@@ -172,7 +172,7 @@ class _Block:
         return _head_in_page(address, self.layer_start, self.head + later_heads, self.depth * self.kernel.page)
 
     def _following(self, first_page: Index, number: Index, pages: Index, rows: int) -> Memory:
-        """The page to fetch early, since pages are too short for the hardware to do that. A tall tile's chunk recurs."""
+        """The page to fetch early, as pages are too short for the hardware to do it. A tall tile's chunk recurs."""
         is_last = v.convert(tirx.EQ(v.index(number + 1), pages), "int64")
         return self._page(first_page + (number + 1) * (1 - is_last), is_last if rows < self.height else 0)
 

@@ -141,6 +141,13 @@ class Generator(LoadedArtifact):
     def takes_audio(self) -> bool:
         return bool(self._settings["Takes"] == "audio")
 
+    @property
+    def cache_bytes(self) -> int:
+        """The memory that keys and values have come to take."""
+        count = ctypes.c_int64()
+        self._exclusively(self._call, "NeoGetCacheBytes", ctypes.byref(count))
+        return count.value
+
     def generate(self, inputs: Iterable[Any], **options: Any) -> list[Result]:
         """Gives a result for each input, in order. None depends on the other inputs."""
         if isinstance(inputs, (str, bytes, Mapping)) or (isinstance(inputs, np.ndarray) and inputs.ndim < 2):

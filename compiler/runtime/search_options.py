@@ -82,7 +82,7 @@ def _option_field(name: str, value: Any, token_id: Callable[[str], int]) -> Any:
         if (
             isinstance(value, bool)
             or not isinstance(value, (int, float, np.integer, np.floating))
-            or not abs(value) < 1e30
+            or not -1e30 < value < 1e30
         ):
             raise _wrong_option(name, "a number", value)
         return float(value)

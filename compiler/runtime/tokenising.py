@@ -77,7 +77,7 @@ class Texts:
                 0
             ]  # it frees the GIL
             return list(encoding.ids if self._form == "ids" else encoding.tokens)
-        if self._settings["MarksWords"] and text.strip() and WORD_START not in text:
+        if "source" in self._settings["MarksWords"] and text.strip() and WORD_START not in text:
             raise unfit_input(
                 f"The model takes SentencePiece's tokens with spaces between, such as '{WORD_START}Hel lo'."
             )
@@ -97,7 +97,7 @@ class Texts:
             return str(
                 self._tokenizer.decoder.decode([it for it in tokens if it not in self._settings["Special"]])
             ).strip()
-        if any(WORD_START in token for token in tokens):
+        if "target" in self._settings["MarksWords"]:
             return "".join(tokens).replace(WORD_START, " ").strip()
         return _GLUE.sub("", " ".join(tokens))
 

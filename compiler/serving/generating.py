@@ -12,7 +12,7 @@ from compiler.runtime import Generator, Result
 from compiler.runtime.generator import Request
 from compiler.serving.failures import Refusal, as_refusal
 from compiler.serving.formats.generation import Question, event
-from compiler.serving.loading import LazyModel
+from compiler.serving.loading import LazyModel, Loaded
 
 
 @dataclass(eq=False)
@@ -97,20 +97,23 @@ class RunningBatch:
             tickets: list[Ticket] = []
             try:
                 with self._model.use() as loaded:
-                    self._step_until_empty(loaded.model, tickets, lambda: not loaded.leaving)
+                    self._step_until_empty(loaded, tickets)
             except Exception as error:
                 for ticket in tickets or self._take():
                     self._send(ticket, [as_refusal(error), None])
 
-    def _step_until_empty(self, model: Generator, tickets: list[Ticket], admits: Callable[[], bool]) -> None:
+    def _step_until_empty(self, loaded: Loaded, tickets: list[Ticket]) -> None:
         """A model that is to be unloaded takes no more tickets, so that steady traffic cannot keep it."""
+        model: Generator = loaded.model
+        without_cache = loaded.bytes - model.cache_bytes
         tickets += self._take()
         while tickets:
             tickets[:] = [ticket for ticket in tickets if self._advance(model, ticket)]
             if tickets:
                 self._count_run(len(tickets))
                 model._step()
-            tickets += self._take() if admits() else []
+                loaded.bytes = without_cache + model.cache_bytes
+            tickets += [] if loaded.leaving else self._take()
 
     def _advance(self, model: Generator, ticket: Ticket) -> bool:
         """Sends what is new, and returns whether the ticket needs more steps."""

@@ -102,6 +102,15 @@ def test_the_forms_of_a_network(settings, quantization, tmp_path):
     assert_read_rightly(save_translator(spec, tmp_path, quantization))
 
 
+def test_heads_that_together_are_narrower_than_the_model(tmp_path):
+    spec = translator_spec()
+    for layer in spec.encoder.layer:
+        projection, output = layer.self_attention.linear
+        projection.weight, projection.bias = projection.weight[:24], projection.bias[:24]
+        output.weight = output.weight[:, :8].copy()
+    assert_read_rightly(save_translator(spec, tmp_path))
+
+
 def test_search_follows_ctranslate2s_rules(seed):
     folder, artifact = built("translator")
     random = np.random.default_rng(seed)
@@ -136,6 +145,17 @@ def test_text_is_tokens_with_spaces_between():
         assert [result.text for result in results] == [joined(it.hypotheses[0]) for it in translate(folder, inputs)]
         for tokens in inputs:
             assert "".join(model.stream(tokens, num_beams=1)) == model.generate([tokens], num_beams=1)[0].text
+
+
+def test_sentencepieces_tokens_are_joined_and_raw_text_is_refused(tmp_path):
+    words = [f"▁{word}" if word in "abcdef" else word for word in WORDS]
+    save_translator(translator_spec(), tmp_path)
+    (tmp_path / "shared_vocabulary.json").write_text(json.dumps(words))
+    (expected,) = translate(tmp_path, [["▁a", "g"]])
+    with Generator(compile_folder(tmp_path)[0]) as model:
+        assert model.generate(["▁a g"])[0].text == "".join(expected.hypotheses[0]).replace("▁", " ").strip()
+        with pytest.raises(ModelError, match="SentencePiece's tokens"):
+            model.generate(["ag"])
 
 
 def test_a_quantised_model_without_a_start_token(tmp_path):

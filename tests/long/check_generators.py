@@ -22,9 +22,10 @@ from generators import generated, source_model
 pytestmark = pytest.mark.filterwarnings("ignore")
 SPEECH = Path(__file__).resolve().parents[3] / "shared/speech/jfk.npz"
 NEWS = (
-    "The town council voted on Monday to close the old swimming pool, which has leaked for years and costs more to heat "
-    "than any other public building. A new pool is to open beside the school in two years. Until then, swimmers will "
-    "get free bus tickets to the next town. Some parents said that the decision was rushed, and plan to appeal."
+    "The town council voted on Monday to close the old swimming pool, which has leaked for years and costs more to "
+    "heat than any other public building. A new pool is to open beside the school in two years. Until then, "
+    "swimmers will get free bus tickets to the next town. Some parents said that the decision was rushed, and plan "
+    "to appeal."
 )
 TASKS = ["translate English to French: The library opens at nine.", f"summarize: {NEWS}", "Who wrote Hamlet?"]
 

@@ -128,7 +128,7 @@ class _Loops:
             self.totals.store(i * streams.lanes, totals[i], Span(streams.lanes))
 
     def _each_stream(self, height: int) -> Iterator[Index]:
-        """LLVM reorders the integer sums of unrolled steps, and the totals of a tall tile then leave their registers."""
+        """LLVM reorders the integer sums of unrolled steps, and a tall tile's totals then leave their registers."""
         if self.streams.pair == 1 or height <= 2:
             yield from range(self.streams.count)
         else:

@@ -63,6 +63,10 @@ def _read_vocabulary(folder: Path, side: str, size: int, unknown: str) -> Vocabu
     return Vocabulary(tokens, tokens.index(unknown))
 
 
+def _marks_words(vocabulary: Vocabulary) -> bool:
+    return sum(token.startswith(WORD_START) for token in vocabulary.tokens) > _MARKED_SHARE * len(vocabulary.tokens)
+
+
 def _id(vocabulary: Vocabulary, token: str | None) -> int:
     if token is None:
         return UNSET
@@ -129,7 +133,6 @@ class CTranslate2ModelLoader(AbstractModelLoader):
             network = describe(variables, None if epsilon is None else float(epsilon))
             variables.refuse_unread()
             search = _search(path.parent, config, network)
-        marked = sum(token.startswith(WORD_START) for token in search.source.tokens)
         settings = Generation(
             Takes="text",
             HasEncoder=True,
@@ -137,7 +140,7 @@ class CTranslate2ModelLoader(AbstractModelLoader):
             Defaults=dict(_DEFAULTS),
             Text="tokens",
             HeldBack=0,
-            MarksWords=marked > _MARKED_SHARE * network.source_size,
+            MarksWords=[side for side in ("source", "target") if _marks_words(getattr(search, side))],
             NeedsStart=search.start == UNSET,
         )
 

@@ -66,16 +66,19 @@ class _StackReader:
         has_bias = f"{scope}/bias" in self.variables
         return Linear(matrix, self.variables.floats(f"{scope}/bias", matrix.shape[0]) if has_bias else None)
 
-    def heads(self, scope: str) -> Heads:
+    def heads(self, scope: str, output: Linear) -> Heads:
         setting = self.variables.setting
         heads = int(setting(f"{self.side}/num_heads", 8))
         shared = 1 if setting(f"{scope}/multi_query", False) else int(setting(f"{scope}/num_heads_kv", heads))
-        depth = int(setting(f"{scope}/head_dim", self.width // max(heads, 1)))
-        if min(heads, shared, depth) < 1 or heads % shared:
+        # CTranslate2 divides the weights among the heads, and takes the stated depth only for the scale.
+        joined = output.matrix.shape[1]
+        stated_depth = int(setting(f"{scope}/head_dim", self.width // max(heads, 1)))
+        if min(heads, shared, stated_depth, joined) < 1 or heads % shared or joined % heads:
             raise InputError(
-                f"The CTranslate2 model has {heads} heads of depth {depth}, with {shared} for keys, which cannot be."
+                f"The CTranslate2 model has {heads} heads over {joined} values, with {shared} for keys, "
+                "which cannot be."
             )
-        return Heads(heads, shared, depth, float(setting(f"{scope}/queries_scale", depth**-0.5)))
+        return Heads(heads, shared, joined // heads, float(setting(f"{scope}/queries_scale", stated_depth**-0.5)))
 
     def bias(self, scope: str, heads: Heads) -> np.ndarray | None:
         if f"{scope}/relative_attention_bias" not in self.variables:
@@ -85,16 +88,16 @@ class _StackReader:
         return _bias_by_distance(table, reach, self.side == "decoder")
 
     def self_attention(self, scope: str) -> Attention:
-        heads = self.heads(scope)
+        output = self.linear(f"{scope}/linear_1", self.width, None)
+        heads = self.heads(scope, output)
         projection = self.linear(f"{scope}/linear_0", (heads.count + 2 * heads.shared) * heads.depth, self.width)
-        output = self.linear(f"{scope}/linear_1", self.width, heads.count * heads.depth)
         return Attention(self.norm(f"{scope}/layer_norm"), heads, projection, output, bias=self.bias(scope, heads))
 
     def cross_attention(self, scope: str) -> Attention:
-        heads = self.heads(scope)
+        output = self.linear(f"{scope}/linear_2", self.width, None)
+        heads = self.heads(scope, output)
         projection = self.linear(f"{scope}/linear_0", heads.count * heads.depth, self.width)
         source = self.linear(f"{scope}/linear_1", 2 * heads.shared * heads.depth, self.source_width)
-        output = self.linear(f"{scope}/linear_2", self.width, heads.count * heads.depth)
         return Attention(self.norm(f"{scope}/layer_norm"), heads, projection, output, source)
 
     def feed_forward(self, scope: str) -> FeedForward:

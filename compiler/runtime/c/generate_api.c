@@ -87,6 +87,13 @@ void NeoRelease(NeoRequest* request) {
   if (request) neo_free_request(request);
 }
 
+int NeoGetCacheBytes(DLRModelHandle* handle, int64_t* bytes) {
+  BATCH;
+  NEED(bytes);
+  *bytes = batch->cache.bytes;
+  return 0;
+}
+
 /* Vocabularies */
 
 static const void* table(const neo_batch* batch, int64_t offset) { return batch->decoder->handle->files.weights + offset; }

@@ -74,6 +74,8 @@ DLR_DLL int NeoStep(DLRModelHandle* handle, int32_t* unfinished);
 DLR_DLL int NeoGetResult(const NeoRequest* request, NeoResult* result);
 /* Frees a request, and so cancels one that is unfinished. DeleteDLRModel frees any that are left. */
 DLR_DLL void NeoRelease(NeoRequest* request);
+/* The memory that holds keys and values. It grows as requests need it, and lasts as long as the handle. */
+DLR_DLL int NeoGetCacheBytes(DLRModelHandle* handle, int64_t* bytes);
 
 /* The number of ids that the model can generate. */
 DLR_DLL int NeoGetVocabularySize(DLRModelHandle* handle, int32_t* size);
