@@ -16,7 +16,7 @@ def retry(
     action: Callable[[], Result],
     attempts: int,
     may_pass: Callable[[Exception], bool],
-    pause: Callable[[float], None] = time.sleep,
+    pause: Callable[[float], None] | None = None,
 ) -> Result:
     """Raises the last failure, or at once one that will not pass. Jitter keeps replicas from retrying in step."""
     for failures in range(attempts - 1):
@@ -25,5 +25,5 @@ def retry(
         except Exception as error:
             if not may_pass(error):
                 raise
-        pause(FIRST_PAUSE_SECONDS * 2**failures * random.uniform(0.5, 1.5))
+        (pause or time.sleep)(FIRST_PAUSE_SECONDS * 2**failures * random.uniform(0.5, 1.5))
     return action()

@@ -209,7 +209,7 @@ def test_light_imports():
 
 def test_public_surface():
     assert compiler.__all__ == ["CompileError", "CompileResult", "__version__", "compile_model"]
-    assert runtime.__all__ == ["Model", "ModelError", "Status"]
+    assert runtime.__all__ == ["Generator", "Model", "ModelError", "Result", "Status"]
     assert len(loaders.__all__) == 11
     public = ["close", "input_names", "output_names", "run", "seed", "threads"]
     assert [name for name in dir(Model) if not name.startswith("_")] == public

@@ -4,7 +4,6 @@ import csv
 import io
 import json
 from contextlib import suppress
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -18,6 +17,7 @@ from compiler.runtime.tables import TableSchema
 from compiler.serving.failures import Refusal
 from compiler.serving.formats import csv_plain, csv_rows
 from compiler.serving.formats.media import Exchange, negotiate
+from compiler.serving.loading import Loaded
 from servers import CSV, JSON, LIBSVM, NPY, NPZ, npy, npz
 
 NAN = np.nan
@@ -28,9 +28,9 @@ def model(shape=(-1, 3), dtype="float32", inputs="x", outputs="y", framework="ON
     specs = [{"name": name, "dtype": dtype, "shape": list(shape), **details} for name in inputs]
     results = [{"name": name} for name in outputs]
     tables = TableSchema({"Model": {"Inputs": specs, "Outputs": results}})
-    return SimpleNamespace(
-        inputs=specs, outputs=results, axis=RowAxis(None), framework=framework, tables=tables, classes_header=b""
-    )
+    loaded = Loaded("model", 0)
+    vars(loaded).update(inputs=specs, outputs=results, axis=RowAxis(None), framework=framework, tables=tables)
+    return loaded
 
 
 NAMED = model(feature_names=["a", "Größe", "c d"])

@@ -46,8 +46,8 @@ def read(body: bytes, metadata: Mapping[str, Any]) -> np.ndarray:
     if "Image" not in metadata:
         raise Refusal(
             415,
-            "This model takes only arrays. An image needs a model that was compiled from a Hugging Face or timm "
-            "folder, which says how to prepare one.",
+            "This model takes only arrays, as application/x-npy, application/json or text/csv. An image needs a model "
+            "that was compiled from a Hugging Face or timm folder, which says how to prepare one.",
         )
     image = _decode(body)
     size = resized_size(image.height, image.width, metadata["Image"])
