@@ -7,35 +7,26 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-import transformers
-
 from compile_cost import measure
-from generation import WHISPER, WORK, inputs_of, source
+from generation import WORK, inputs_of, source
 
 # Only numpy and the tokeniser are loaded, as on a device.
 RUN = """if True:
     import pickle, re, runpy, sys
     inputs, options = pickle.load(sys.stdin.buffer)
-    runpy.run_path(sys.argv[1] + "/neo_runtime.py")["Generator"](sys.argv[1]).generate(inputs, **options)
-    print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+    model = runpy.run_path(sys.argv[1] + "/neo_runtime.py")["Generator"](sys.argv[1])
+    model.generate(inputs, **options)
+    print(int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024 - model.cache_bytes)
 """
 
 
-def cache_megabytes(work):
-    config = transformers.AutoConfig.from_pretrained(source(work.model))
-    heads = getattr(config, "num_key_value_heads", config.num_attention_heads)
-    token_bytes = config.num_hidden_layers * 2 * heads * (config.hidden_size // config.num_attention_heads) * 4
-    given = config.max_source_positions if work.model == WHISPER else sum(map(len, inputs_of(work)))
-    return token_bytes * (given + work.inputs * work.beams * work.new_tokens) / 1e6
-
-
 def spare_megabytes(work, artifact):
-    """The peak, less the weights and the keys and values of the tokens themselves."""
+    """The peak, less the weights and the cache."""
     options = {"min_new_tokens": work.new_tokens, "max_new_tokens": work.new_tokens, "num_beams": work.beams}
     peak = subprocess.check_output(
         [sys.executable, "-c", RUN, artifact], input=pickle.dumps((inputs_of(work), options))
     )
-    return (int(peak) * 1024 - (artifact / "compiled.params").stat().st_size) / 1e6 - cache_megabytes(work)
+    return (int(peak) - (artifact / "compiled.params").stat().st_size) / 1e6
 
 
 def row(name, precision, folder):

@@ -14,6 +14,7 @@ from compiler.precision.generators import MOST_DIVERGENCE, Rounding, round_to_in
 from compiler.request.compiler_options import notes_on
 from compiler.request.frameworks import Framework
 from compiler.request.job import CompileResult, Job, Report
+from compiler.system.heap import trim_heap
 
 
 @dataclass(frozen=True)
@@ -48,12 +49,14 @@ def build(job: Job, model: PreparedGenerator, work: Path, report: Report) -> Com
     from compiler.verify.generators import GeneratorBuild, GeneratorVerdict, check_generator
 
     report("optimise")
+    trim_heap()
     source = model.source
     target = chosen_target(job)
     programs = lower_generator(source.network, source.search, model.rounding.matrices, target.cpu)
 
     generated = generate(programs, target, work / "objects", partial(report, "generate"))
     generated.dump(job.dump_ir)
+    trim_heap()  # the packed weights have moved to their file
 
     report("link")
     folder = work / "artifact"

@@ -102,7 +102,7 @@ class Request:
         """As far as it has come."""
         result: Result = self._model._exclusively(self._result)
         texts = self._model._texts
-        return result._replace(text=texts.decode(result.ids, result.tokens or ())) if texts.is_available else result
+        return result._replace(text=texts.decode(result.ids, result.tokens or ())) if texts.load() else result
 
     def new_text(self, result: Result) -> str:
         """What `result` adds to the text that this has given before."""
@@ -152,6 +152,7 @@ class Generator(LoadedArtifact):
         """Gives a result for each input, in order. None depends on the other inputs."""
         if isinstance(inputs, (str, bytes, Mapping)) or (isinstance(inputs, np.ndarray) and inputs.ndim < 2):
             raise ModelError("generate takes a list of inputs. Put a single one in a list.", Status.BAD_CALL)
+        self._texts.load()  # before the cache grows, since reading a tokeniser takes memory for a moment
         with self._running_requests(self._submit(list(map(self._encode, inputs)), options)) as requests:
             self._finish(requests)
             return [request.result() for request in requests]

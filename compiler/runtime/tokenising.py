@@ -60,8 +60,8 @@ class Texts:
             self._content = b""
         return self._opened
 
-    @property
-    def is_available(self) -> bool:
+    def load(self) -> bool:
+        """Returns whether there can be text."""
         try:
             return self._form == "tokens" or bool(self._form and self._tokenizer)
         except ModelError:

@@ -5,7 +5,6 @@ An exported Triton model carries a copy of this file, so it needs only numpy and
 
 from __future__ import annotations
 
-import ctypes
 import json
 import mmap
 import tarfile
@@ -25,6 +24,7 @@ from compiler.runtime.failures import ModelError
 from compiler.runtime.generator import Generator, open_artifact
 from compiler.runtime.neo_runtime import CODE_FILE, WEIGHTS_FILE, _check_machine, read_metadata
 from compiler.serving.failures import BadArtifact, Refusal, as_refusal
+from compiler.system.heap import trim_heap
 from compiler.system.retries import retry
 
 LOAD_ATTEMPTS = 4
@@ -44,7 +44,7 @@ def check_loads(artifact: Path, memory: Memory) -> None:
     """Loads the artifact and lets it go again."""
     memory.check_fits("The model", _held_bytes(artifact))
     open_artifact(artifact).close()
-    _trim_heap()
+    trim_heap()
 
 
 def _held_bytes(artifact: Path) -> int:
@@ -67,12 +67,6 @@ def _resident_bytes() -> int:
         return int(Path("/proc/self/statm").read_bytes().split()[1]) * mmap.PAGESIZE
     except OSError:
         return 0
-
-
-def _trim_heap() -> None:
-    """The runtime unmaps its own memory, but glibc keeps what requests and unpacking freed."""
-    with suppress(AttributeError, OSError, TypeError):
-        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _classes_header(outputs: Sequence[dict[str, Any]]) -> bytes:
@@ -198,7 +192,7 @@ class Memory:
             if loaded.model is not None:
                 loaded.model.close()
                 loaded.model = None
-                _trim_heap()
+                trim_heap()
                 self.listener(loaded.name, "unloaded", loaded.leaving)
             with self.changed:
                 self.loaded.remove(loaded)

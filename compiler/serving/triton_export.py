@@ -32,6 +32,7 @@ _MODULES = (
     "serving/loading.py",
     "serving/merging.py",
     "serving/sentences.py",
+    "system/heap.py",
     "system/retries.py",
 )
 

@@ -19,6 +19,7 @@ from compiler.precision.transformer_in_numpy import simulated_logits
 from compiler.runtime import Generator, ModelError, Status
 from compiler.runtime.search_options import UNSET
 from compiler.runtime.self_test import condensed, divergences, logit_errors
+from compiler.system.heap import trim_heap
 from compiler.targets import Device, Target, host_cpu, runs_here
 from compiler.targets.emulators import emulator_command
 from compiler.verify.emulator import EmulatedProgram
@@ -125,8 +126,8 @@ def check_generator(
 ) -> GeneratorVerdict:
     """`bound` is on the mean divergence of a rounded model."""
     source = build.source
-    expected = np.vstack([text.logits for text in texts])
     pairs = [(it.input, [*(it.start if source.settings.get("NeedsStart") else ()), *it.target]) for it in texts]
+    trim_heap()
     mode, score, notes = _choose_runner(build, texts, work)
     try:
         together = score(pairs)
@@ -135,6 +136,9 @@ def check_generator(
         if error.status is Status.NO_RESOURCES:
             raise MemoryError(str(error)) from error
         raise VerificationError(f"The artifact failed on a text that {source.library} takes: {error}") from error
+    del score  # and so the artifact's weights leave memory
+    trim_heap()
+    expected = [text.logits for text in texts]
     if not np.array_equal(alone, together[0]):
         raise VerificationError("A text's logits in a batch differ from those that it has alone.")
 
@@ -143,11 +147,13 @@ def check_generator(
     )
     record["NearTies"] = 0
     if bound is None:
-        record["Error"] = _require_close(np.vstack(together), expected, source.library)
+        record["Error"] = max(_require_close(*pair, source.library) for pair in zip(together, expected, strict=True))
     else:
         # The bound would hide a small fault in reading the model, so that is checked without rounding.
-        _require_close(simulated_logits(source.network, {}, texts), expected, source.library)
-        record["Error"] = record["Divergence"] = divergence = float(divergences(np.vstack(together), expected).mean())
+        for text in texts:
+            _require_close(simulated_logits(source.network, {}, [text]), text.logits, source.library)
+        divergence = float(np.hstack(list(map(divergences, together, expected))).mean())
+        record["Error"] = record["Divergence"] = divergence
         if not divergence <= bound:
             raise VerificationError(
                 f"The logits diverge from those of {source.library} by {divergence:.2g}, over the bound of {bound}."
