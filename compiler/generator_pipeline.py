@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from compiler.codegen.target_choice import chosen_target
 from compiler.errors import InputError
@@ -15,6 +16,10 @@ from compiler.request.compiler_options import notes_on
 from compiler.request.frameworks import Framework
 from compiler.request.job import CompileResult, Job, Report
 from compiler.system.heap import trim_heap
+from compiler.targets import Target
+
+if TYPE_CHECKING:
+    from compiler.codegen.levels import Level
 
 
 @dataclass(frozen=True)
@@ -40,10 +45,17 @@ def prepare(job: Job, framework: Framework, source: SourceGenerator, report: Rep
     return PreparedGenerator(framework, source, texts, round_to_int8(source.network, texts, MOST_DIVERGENCE))
 
 
+def _lower(model: PreparedGenerator, target: Target) -> list[Level]:
+    from compiler.codegen.levels import Level, choose_levels
+    from compiler.lowering.generators.entries import lowering_of
+
+    programs_for = lowering_of(model.source.network, model.source.search, model.rounding.matrices)
+    return list(choose_levels(target, lambda cpu: Level(target, programs_for(cpu))))
+
+
 def build(job: Job, model: PreparedGenerator, work: Path, report: Report) -> CompileResult:
     load_tvm()
     from compiler.codegen.build import generate, link
-    from compiler.lowering.generators.entries import lower_generator
     from compiler.packaging.generators import describe_generator, generator_notes
     from compiler.packaging.package import add_tokenizer, measure_sizes, package
     from compiler.verify.generators import GeneratorBuild, GeneratorVerdict, check_generator
@@ -52,28 +64,28 @@ def build(job: Job, model: PreparedGenerator, work: Path, report: Report) -> Com
     trim_heap()
     source = model.source
     target = chosen_target(job)
-    programs = lower_generator(source.network, source.search, model.rounding.matrices, target.cpu)
+    levels = _lower(model, target)
 
-    generated = generate(programs, target, work / "objects", partial(report, "generate"))
+    generated = generate(levels, work / "objects", partial(report, "generate"))
     generated.dump(job.dump_ir)
     trim_heap()  # the packed weights have moved to their file
 
     report("link")
     folder = work / "artifact"
     link(generated, target.cpu, folder)
-    metadata = describe_generator(job, model.framework, source, model.rounding, target, folder)
+    metadata = describe_generator(job, model.framework, source, model.rounding, levels, folder)
     add_tokenizer(source.tokenizer, metadata, folder)
 
     verdict = GeneratorVerdict(metadata["Verification"])
     if job.verify:
         report("verify")
-        built = GeneratorBuild(source, programs, target, folder, metadata)
+        built = GeneratorBuild(source, levels[0], folder, metadata)
         bound = MOST_DIVERGENCE if job.reduced_precision else None
-        verdict = check_generator(built, model.texts or source.score_texts(), bound, work)
+        verdict = check_generator(built, levels, model.texts or source.score_texts(), bound, work)
 
     report("package")
     metadata["Verification"] = verdict.record
-    archive = package(folder, metadata, verdict.stored, job.build_time)
+    archive = package(folder, target.cpu, metadata, verdict.stored, job.build_time)
     sizes = measure_sizes(source.files, folder, target.cpu, archive)
     notes = [*source.notes, *notes_on(job.options, model.framework, target), *generator_notes(metadata, target)]
     return CompileResult(archive, metadata, sizes, [*notes, *verdict.notes])

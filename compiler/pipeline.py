@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from compiler import generator_pipeline
-from compiler.artifact.samples import read_samples
+from compiler.artifact.samples import Inputs, read_samples
 from compiler.codegen.target_choice import check_target, chosen_target
 from compiler.generator_pipeline import PreparedGenerator
 from compiler.importer.converted import Converted, import_model
@@ -17,8 +17,9 @@ from compiler.loaders.source import LoadSettings, SourceGenerator, SourceModel
 from compiler.request.compiler_options import notes_on
 from compiler.request.frameworks import Framework
 from compiler.request.job import CompileResult, Job, Report
-from compiler.runtime.neo_runtime import BROADCASTING_ENTRY, MAIN_ENTRY
+from compiler.runtime.neo_runtime import BROADCASTING_ENTRY
 from compiler.system.locations import local
+from compiler.targets.cpus import SSE2
 from compiler.unpack.archive import model_files
 
 
@@ -36,6 +37,13 @@ def load(job: Job, work: Path, report: Report) -> tuple[Framework, SourceModel |
     return loader.framework, read_source(loader, LoadSettings(job.options, job.trust_model, job.samples_path))
 
 
+def _stand_ins(source: SourceModel) -> list[Inputs]:
+    source, _, graph = import_model(source)
+    from compiler.verify.stand_ins import generated_inputs
+
+    return generated_inputs(source, graph, SSE2)
+
+
 def convert(job: Job, work: Path, report: Report) -> Converted | PreparedGenerator:
     """Runs the stages that a model's targets share. They may depend only on what `Job.conversion` names."""
     framework, source = load(job, work, report)
@@ -47,7 +55,7 @@ def convert(job: Job, work: Path, report: Report) -> Converted | PreparedGenerat
 
     reduction = None
     if job.reduced_precision:
-        source, reduction = apply_precision(source, job.reduced_precision, samples, chosen_target(job))
+        source, reduction = apply_precision(source, job, samples, chosen_target(job), partial(_stand_ins, source))
     model = Converted(framework, samples, reduction, *import_model(source))
     for name, entry in {} if reduction else source.entries.items():
         unrounded = read_samples(job.samples_path, entry.inputs, entry.optional_columns)
@@ -61,7 +69,7 @@ def build(job: Job, model: Converted | PreparedGenerator, work: Path, report: Re
     """Runs the stages for one target. They need TVM, which is imported late so that a bad model is refused quickly."""
     if isinstance(model, PreparedGenerator):
         return generator_pipeline.build(job, model, work, report)
-    from compiler.codegen.build import Build, generate, link
+    from compiler.codegen.build import generate, link
     from compiler.codegen.placement import plan
     from compiler.packaging.metadata import describe_build
     from compiler.packaging.package import add_tokenizer, measure_sizes, package
@@ -72,26 +80,22 @@ def build(job: Job, model: Converted | PreparedGenerator, work: Path, report: Re
     target = chosen_target(job)
     if target.gpu:  # a GPU runs one entry
         model = model.without(BROADCASTING_ENTRY)
-    plans = [plan(MAIN_ENTRY, model, target, job.precision, job.dump_ir)]
-    plans += [plan(name, entry, target, job.precision, None) for name, entry in model.entries.items()]
+    planned = plan(model, target, job.precision, job.dump_ir)
 
-    generated = generate([each.program for each in plans], target, work / "objects", partial(report, "generate"))
+    generated = generate(planned.levels, work / "objects", partial(report, "generate"))
     generated.dump(job.dump_ir)
 
     report("link")
     folder = work / "artifact"
     link(generated, target.cpu, folder)
-    builds = [Build(each.graph, each.program, target, folder) for each in plans]
-    metadata = describe_build(
-        job, model, builds, [each.rows for each in plans if each.program.entry.name != BROADCASTING_ENTRY]
-    )
+    metadata = describe_build(job, model, planned.levels, planned.rows, folder)
 
-    verdict = verify(job, model, builds, metadata, work, report)
+    verdict = verify(job, model, planned.levels, folder, metadata, report)
 
     report("package")
     metadata["Verification"] = verdict.record
     add_tokenizer(model.source.tokenizer, metadata, folder)
-    archive = package(folder, metadata, stored_arrays(verdict.cases, job.keep_samples), job.build_time)
+    archive = package(folder, target.cpu, metadata, stored_arrays(verdict.cases, job.keep_samples), job.build_time)
     sizes = measure_sizes(model.source.files, folder, target.cpu, archive)
-    notes = [*model.source.notes, *notes_on(job.options, model.framework, target), *plans[0].notes, *verdict.notes]
+    notes = [*model.source.notes, *notes_on(job.options, model.framework, target), *planned.notes, *verdict.notes]
     return CompileResult(archive, metadata, sizes, notes, verdict.latency_ms, verdict.latency_shapes)

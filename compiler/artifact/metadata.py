@@ -14,6 +14,7 @@ class Requirements(TypedDict):
     Architecture: str
     VectorInstructions: str
     CpuFeatures: list[str]
+    Levels: NotRequired[dict[str, list[str]]]  # each one's features, the best first; format 1 has none
 
 
 class Signature(TypedDict):
@@ -61,7 +62,9 @@ class Verification(TypedDict):
     HardCasesLeftOut: NotRequired[int]
     Unchecked: NotRequired[list[str]]
     Quantisation: NotRequired[list[Quantisation]]  # one for each output
+    Levels: NotRequired[dict[str, Mode]]  # how each was run, where there are several
     Float32Error: NotRequired[float]
+    FloatLayers: NotRequired[list[str]]  # those that int8 left alone, to keep its error down
     Answers: NotRequired[Answers]
     Divergence: NotRequired[float]  # of a rounded generator's logits from float32's; it is then the `Error` too
 

@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +15,13 @@ import tvm
 from tvm import tirx
 
 from compiler.codegen import params_file
-from compiler.codegen.emit_c import Names, emit_driver
+from compiler.codegen.emit_c import Names, emit_driver, suffix
+from compiler.codegen.levels import Level
 from compiler.codegen.llvm import llvm_target
 from compiler.gpu import program as gpu_program
 from compiler.ir.graph import Graph
 from compiler.kernels.interface import Kernel, build_function
+from compiler.lowering.preparation import pack_at_load
 from compiler.lowering.program import GpuKernel, Program
 from compiler.runtime.neo_runtime import CODE_FILE, WEIGHTS_FILE
 from compiler.system.dumps import dump
@@ -61,15 +64,15 @@ def compile_function(function: tirx.PrimFunc, cpu: Cpu) -> Any:
     return tvm.get_global_func("target.build.llvm")(tirx.transform.LowerIntrin()(module), target)
 
 
-def _write_objects(names: Mapping[Kernel, str], cpu: Cpu, folder: Path, progress: Progress) -> list[Path]:
-    def write(function: tirx.PrimFunc, path: Path) -> None:
+def _write_objects(kernels: Sequence[tuple[Kernel, str, Cpu]], folder: Path, progress: Progress) -> list[Path]:
+    def write(function: tirx.PrimFunc, cpu: Cpu, path: Path) -> None:
         compile_function(function, cpu).write_to_file(str(path))
 
-    objects = [folder / f"{name}.o" for name in names.values()]
+    objects = [folder / f"{name}.o" for _, name, _ in kernels]
     with ThreadPoolExecutor(usable_threads()) as pool:  # TVM releases the interpreter's lock
-        functions = (build_function(kernel, name, cpu) for kernel, name in names.items())
-        for done, _ in enumerate(pool.map(write, functions, objects), start=1):
-            progress(done, len(names))
+        written = pool.map(write, starmap(build_function, kernels), (cpu for *_, cpu in kernels), objects)
+        for done, _ in enumerate(written, start=1):
+            progress(done, len(kernels))
     return objects
 
 
@@ -85,27 +88,34 @@ def _kind(kernel: Kernel | GpuKernel) -> str:
     return kernel.kind if isinstance(kernel, GpuKernel) else type(kernel).__name__.lower()
 
 
-def kernel_names(*programs: Program) -> Names:
+def kernel_names(programs: Sequence[Program], suffix: str = "") -> Names:
     kernels = dict.fromkeys(kernel for program in programs for kernel in program.kernels())
-    return {kernel: f"{_kind(kernel)}_{number}" for number, kernel in enumerate(kernels)}
+    return {kernel: f"{_kind(kernel)}_{number}{suffix}" for number, kernel in enumerate(kernels)}
 
 
-def generate(
-    programs: Sequence[Program], target: Target, folder: Path, progress: Progress = lambda done, total: None
-) -> Generated:
-    """The programs become the entries of one library. They share equal kernels and equal weights."""
+def generate(levels: Sequence[Level], folder: Path, progress: Progress = lambda done, total: None) -> Generated:
+    """The levels become one library. They share equal weights, and the entries of each share equal kernels."""
     folder.mkdir(parents=True, exist_ok=True)
-    names = kernel_names(*programs)
-    program = programs[0]
-    gpu = None if program.device is Device.CPU else target.gpu
-    for_gpu = {kernel: name for kernel, name in names.items() if isinstance(kernel, GpuKernel)}
-    for_cpu = {kernel: name for kernel, name in names.items() if not isinstance(kernel, GpuKernel)}
+    for level in levels:
+        pack_at_load(level.programs, shared=len(levels) > 1)
+    names = [kernel_names(level.programs, suffix(number)) for number, level in enumerate(levels)]
+    program = levels[0].programs[0]
+    gpu = None if program.device is Device.CPU else levels[0].target.gpu
+    for_gpu = {kernel: name for kernel, name in names[0].items() if isinstance(kernel, GpuKernel)}
+    for_cpu = [
+        (kernel, name, level.target.cpu)
+        for level, named in zip(levels, names, strict=True)
+        for kernel, name in named.items()
+        if not isinstance(kernel, GpuKernel)
+    ]
     images = _write_images(program, gpu, for_gpu, folder) if gpu else []
-    objects = _write_objects(for_cpu, target.cpu, folder, progress)
+    objects = _write_objects(for_cpu, folder, progress)
 
-    params, driver = folder / WEIGHTS_FILE, folder / "driver.c"
-    offsets, weights_digest = params_file.write_weights([b for each in programs for b in each.buffers()], params)
-    driver.write_text(emit_driver(programs, target, names, offsets, [path.name for path in images]))
+    params = folder / WEIGHTS_FILE
+    buffers = [buffer for level in levels for each in level.programs for buffer in each.buffers()]
+    offsets, weights_digest = params_file.write_weights(buffers, params)
+    driver = folder / "driver.c"
+    driver.write_text(emit_driver(levels, names, offsets, [path.name for path in images]))
     digest = hashlib.sha256(weights_digest)
     for path in (driver, *objects, *images):
         digest.update(path.read_bytes())
@@ -119,5 +129,7 @@ def link(generated: Generated, cpu: Cpu, artifact: Path) -> None:
     params_file.write_header(
         generated.params.rename(artifact / WEIGHTS_FILE), generated.digest, library, generated.device
     )
+    if cpu.architecture.system == "Android":
+        shutil.copyfile(library, artifact / zig.android_library_name(generated.digest))
     zig.link_runtime(cpu, artifact / cpu.architecture.runtime_name)
     shutil.copyfile(zig.RUNTIME_SOURCES / "dlr.h", artifact / "dlr.h")

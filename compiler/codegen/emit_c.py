@@ -7,12 +7,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from compiler.codegen.levels import Level
 from compiler.ir import sizes
 from compiler.ir.empty_sizes import emptying_symbols
 from compiler.ir.sizes import Size, Symbol
 from compiler.kernels.bands import Bands
 from compiler.kernels.interface import Kernel
-from compiler.lowering.memory_plan import Region, plan_memory, plan_prepared
+from compiler.lowering.memory_plan import Region, plan_memory
+from compiler.lowering.preparation import Preparation, plan_preparation
 from compiler.lowering.program import (
     Block,
     Buffer,
@@ -27,8 +29,7 @@ from compiler.lowering.program import (
     SetSize,
     View,
 )
-from compiler.runtime.neo_runtime import MAIN_ENTRY
-from compiler.targets import Device, Target
+from compiler.targets import Device
 
 _FUNCTIONS = {name: f"neo_{name}({{}}, {{}})".format for name in ("add", "mul", "floordiv", "min", "max")}
 _MAX_LAYER_TEXT = 400
@@ -67,12 +68,25 @@ def _wrapper(kernel: Kernel | GpuKernel, name: str) -> Iterator[str]:
     yield f"  int32_t fault = 0;\n  {name}({tensors}size, &fault, task, tasks);\n  return fault;\n}}"
 
 
+def suffix(level: int) -> str:
+    """Keeps the names of a level's functions apart from those of the others."""
+    return f"_level{level}" if level else ""
+
+
 class _Driver:
-    def __init__(self, program: Program, target: Target, names: Names, weights: Mapping[Buffer, int]):
+    def __init__(
+        self,
+        program: Program,
+        name: str,
+        level: Level,
+        names: Names,
+        weights: Mapping[Buffer, int],
+        prepared: Preparation,
+    ):
         self.program = program
-        self.target = target
+        self.target = level.target
         self.names = names
-        self.name = program.entry.name
+        self.name = name
         self.regions = plan_memory(program)
         inputs = [view.shape for view in program.inputs.values()]
         emptying = emptying_symbols(inputs, [view.shape for _, view in program.outputs])
@@ -92,8 +106,8 @@ class _Driver:
             for number, tenants in enumerate(region.slots, start=self.slot_count):
                 self.places |= dict.fromkeys(tenants, (space, f"slot[{number}]"))
             self.slot_count += len(region.slots) + 1
-        # Prepared weights have the last region, which is reserved once, at load.
-        self.prepared = plan_prepared(program)
+        # Prepared weights have the last region, which a level's first entry reserves at load and the others share.
+        self.prepared = prepared
         prepared_space = 1 + len(program.inputs) + len(self.regions)
         self.places |= {buffer: (prepared_space, str(offset)) for buffer, offset in self.prepared.offsets.items()}
 
@@ -188,9 +202,9 @@ class _Driver:
 
     def prepare(self) -> Iterator[str]:
         yield f"static int32_t prepare_{self.name}(neo_run* run) {{"
-        if self.program.preparation:
-            yield f"if (run->reserve(run, {len(self.regions)}, {self.prepared.fixed_bytes}, 0)) return -1;"
-        for call in self.program.preparation:
+        if self.prepared.calls:
+            yield f"if (run->reserve(run, {len(self.regions)}, {self.prepared.bytes}, 0)) return -1;"
+        for call in self.prepared.calls:
             assert not isinstance(call.kernel, Bands)
             yield f"call_{self.names[call.kernel]}({self.addresses(call)}, run->sizes, 0, 1);"
         yield "return 0;\n}"
@@ -231,7 +245,7 @@ class _Driver:
             return self.places[value.buffer][1]
         return value.hex() if isinstance(value, float) else str(int(value))
 
-    def table(self, images: Sequence[str], following: str) -> Iterator[str]:
+    def table(self, images: Sequence[str], links: Mapping[str, str], exported: bool) -> Iterator[str]:
         program, gpu, strings = self.program, self.target.gpu, "const char* const"
         for i, name in enumerate(images):
             yield f'static _Alignas(64) const unsigned char image{i}[] = {{\n#embed "{name}"\n, 0}};'
@@ -243,8 +257,9 @@ class _Driver:
         outputs = [self.tensor(name, view, program.squeezed_axes.get(name, ())) for name, view in program.outputs]
         fields = {
             "abi_version": "NEO_ABI_VERSION",
-            "name": c_string(self.name),
-            "next": following,
+            "name": c_string(program.entry.name),
+            "level": c_string(self.target.cpu.level),
+            **links,
             "traits": f"NEO_TABLE * {program.entry.is_table:d} + NEO_DLR_FOREST * {program.entry.is_dlr_forest:d}",
             "optional_columns": program.entry.optional_columns,
             "seed_size": next((symbol.index for symbol in program.symbols if symbol.name == sizes.SEED), -1),
@@ -267,37 +282,48 @@ class _Driver:
             "call_layers": _array(strings, map(c_string, layers)),
             "call_operators": _array(strings, (c_string(", ".join(names)[:_MAX_LAYER_TEXT]) for names in kinds)),
             "generation": f"&(const neo_generation){self.record(program.generation)}" if program.generation else 0,
-            "prepare": f"prepare_{self.name}",
             "run": f"run_{self.name}",
         }
-        is_first = self.name == MAIN_ENTRY
         yield (
             "NEO_EXPORT const neo_model neo_compiled_model = {"
-            if is_first
+            if exported
             else f"static const neo_model entry_{self.name} = {{"
         )
         yield from (f"  .{name} = {value}," for name, value in fields.items())
         yield "};"
 
 
+def _level_code(drivers: Sequence[_Driver]) -> Iterator[str]:
+    first = drivers[0]
+    yield "#pragma GCC visibility push(hidden)"
+    for kernel, name in first.names.items() if first.program.device is Device.CPU else ():
+        yield from _wrapper(kernel, name)
+    yield from first.prepare()
+    for driver in drivers:
+        for bands, name in driver.bands.items():
+            yield from driver.band_loop(bands, name)
+        yield from driver.run()
+    yield "#pragma GCC visibility pop"
+
+
 def emit_driver(
-    programs: Sequence[Program],
-    target: Target,
-    names: Names,
-    weights: Mapping[Buffer, int],
-    images: Sequence[str],
+    levels: Sequence[Level], names: Sequence[Names], weights: Mapping[Buffer, int], images: Sequence[str]
 ) -> str:
     """The source needs `NEO_DIGEST` defined, as a list of bytes, and the files of GPU `images` beside it."""
-    drivers = [_Driver(program, target, names, weights) for program in programs]
-    lines = ['#include "driver_support.h"', "#pragma GCC visibility push(hidden)"]
-    if programs[0].device is Device.CPU:
-        lines += [line for kernel, name in names.items() for line in _wrapper(kernel, name)]
-    for driver in drivers:
-        lines += [line for bands, name in driver.bands.items() for line in driver.band_loop(bands, name)]
-        lines += [*driver.prepare(), *driver.run()]
-    lines.append("#pragma GCC visibility pop")
-    following = "0"
-    for driver in reversed(drivers):
-        lines += driver.table(images, following)
-        following = f"&entry_{driver.name}"
+    lines = ['#include "driver_support.h"']
+    lower = "0"
+    for number, level in reversed(list(enumerate(levels))):
+        prepared = plan_preparation(level.programs, weights)
+        drivers = [
+            _Driver(program, program.entry.name + suffix(number), level, names[number], weights, prepared)
+            for program in level.programs
+        ]
+        lines += _level_code(drivers)
+        following = "0"
+        for driver in reversed(drivers):
+            is_first = driver is drivers[0]
+            links = {"next": following} | ({"lower": lower, "prepare": f"prepare_{driver.name}"} if is_first else {})
+            lines += driver.table(images, links, exported=is_first and number == 0)
+            following = f"&entry_{driver.name}"
+        lower = following
     return "\n".join([*lines, ""])

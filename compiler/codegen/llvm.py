@@ -16,12 +16,24 @@ from compiler.targets.cpus import FAMILIES
 _LLVM_SPELLING = {"bmi1": "bmi", "vfpv3": "vfp3d16", "vfpv4": "vfp4"}
 _AARCH64_SPELLING = {"fp16": "fullfp16"}
 # Asking for one of these asks for the first row to have it: every such CPU has the rest.
-_HEADLINES = ("avx2", "avx512f", "avx512vnni", "avx512bf16", "dotprod", "bf16")
+_HEADLINES = (
+    "avx2",
+    "avx512f",
+    "avxvnni",
+    "avx512vnni",
+    "avx512bf16",
+    "amx-int8",
+    "amx-bf16",
+    "dotprod",
+    "bf16",
+    "i8mm",
+)
 
 
 def llvm_target(cpu: Cpu) -> Any:
     names = {"kind": "llvm", "mtriple": cpu.architecture.llvm_triple, "mcpu": cpu.llvm_name}
-    return tvm.target.Target(names | {"mattr": list(cpu.llvm_features), **dict(cpu.architecture.llvm_settings)})
+    optional = dict.fromkeys(f"+{instruction.feature}" for instruction in cpu.dot_products if instruction.feature)
+    return tvm.target.Target(names | {"mattr": [*cpu.llvm_features, *optional], **dict(cpu.architecture.llvm_settings)})
 
 
 def _features(cpu: Cpu) -> set[str]:
@@ -59,10 +71,13 @@ def choose_cpu(cpu: Cpu, mcpu: str | None, mattr: Sequence[str]) -> Cpu:
         row = next((row for row in reversed(rows) if name in _HEADLINES and name in row.features), None)
         added += [f"+{_spelled(cpu, feature)}" for feature in row.features] if row else []
     named = replace(cpu, llvm_name=mcpu, llvm_features=()) if mcpu else cpu
-    present = _features(replace(named, llvm_features=(*named.llvm_features, *added, *attributes)))
+    own = [] if mcpu else [f"+{_spelled(cpu, feature)}" for feature in cpu.features]
+    present = _features(
+        replace(named, dot_products=(), llvm_features=(*named.llvm_features, *own, *added, *attributes))
+    )
     for row in rows:
         if all(_spelled(cpu, feature) in present for feature in row.features):
-            same = row.features == cpu.features
+            same = set(row.features) == set(cpu.features)
             return cpu if same else row.under(cpu.architecture)
     needed = ", ".join(rows[-1].features)
     raise InputError(f"The CPU that mcpu and mattr describe lacks {needed}, which {cpu.architecture.name} code needs.")

@@ -12,13 +12,14 @@ from compiler.targets import Device, Target
 
 def chosen_target(job: Job) -> Target:
     """Returns the job's target with the options mcpu, mattr and winograd applied to its CPU."""
-    cpu = job.target.cpu
+    target = job.target
     if job.options.mcpu or job.options.mattr:
         load_tvm()
         from compiler.codegen.llvm import choose_cpu
 
-        cpu = choose_cpu(cpu, job.options.mcpu, job.options.mattr)
-    return replace(job.target, cpu=replace(cpu, winograd=job.options.winograd))
+        cpu = choose_cpu(target.cpu, job.options.mcpu, job.options.mattr)
+        target = target.for_cpu(cpu if cpu.architecture.system == "Linux" else cpu.without_tiles())
+    return replace(target, cpu=replace(target.cpu, winograd=job.options.winograd))
 
 
 def check_target(job: Job) -> None:

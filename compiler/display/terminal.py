@@ -120,6 +120,8 @@ def show_verification(record: Verification) -> str:
 
 def verification_rows(record: Verification) -> Iterator[Row]:
     yield "Verification", show_verification(record)
+    if "Levels" in record:
+        yield "Levels", ", ".join(f"{level} ({mode})" for level, mode in record["Levels"].items())
     if "Answers" in record:
         yield "Answers", "{Changed} of {Total} differ from float32's, in output {Output!r}".format(**record["Answers"])
     yield from (("Unchecked", sentence) for sentence in record.get("Unchecked", ()))
@@ -127,7 +129,9 @@ def verification_rows(record: Verification) -> Iterator[Row]:
 
 def show_target(metadata: Metadata) -> str:
     needs = metadata["Requirements"]
-    engine = {"gpu": "CUDA", "opencl": "OpenCL"}.get(needs["TargetDeviceType"], needs["VectorInstructions"])
+    levels = list(needs.get("Levels", ()))
+    vectors = f"levels {', '.join(levels)}" if levels[1:] else needs["VectorInstructions"]
+    engine = {"gpu": "CUDA", "opencl": "OpenCL"}.get(needs["TargetDeviceType"], vectors)
     return f"{needs['TargetDevice']} ({needs['System']} {needs['Architecture']}, {engine.replace('none', 'scalar')})"
 
 
@@ -184,6 +188,7 @@ def _rival_rows(rival: Mapping[str, Any]) -> Iterator[Row]:
 
 def show_benchmark(report: Mapping[str, Any]) -> None:
     rows: list[Row] = [("Input", f"{name} {shape}") for name, shape in report["InputShapes"].items()]
+    rows += [("CPU level", report["CpuLevel"])] if report["CpuLevel"] else []
     rows += [("Threads", str(report["Threads"])), ("Latency", _latency(report))]
     if "NewTokens" in report:
         rows.append(("Speed", "{TokensPerSecond:g} tokens a second, for {NewTokens} new tokens".format(**report)))
@@ -200,7 +205,8 @@ def show_targets(targets: Sequence[Mapping[str, Any]]) -> None:
     def row(target: Mapping[str, Any]) -> Row:
         accelerator = f"; {target['Accelerator']}" if target["Accelerator"] else ""
         cpu = f"{target['System']}, {target['VectorInstructions'].replace('none', 'scalar')}"
+        cpu += " and up" * (len(target["Levels"]) > 1)
         return target["Name"], cpu, f"{target['Description']}{accelerator}. Tested: {target['Tested']}."
 
     show_rows([("TARGET", "CPU", "DEVICE"), *map(row, targets)], sys.stdout)
-    say("Check any artifact on its device with `python neo_runtime.py --self-test`.")
+    say("Check any artifact on its device with its `self_test` program.")

@@ -14,7 +14,7 @@ from compiler.ir import formula as f
 from compiler.ir import ops, sizes
 from compiler.ir.graph import Node
 from compiler.ir.layout import Layout, merge_axes
-from compiler.lowering.convolutions import conv_operands, is_depthwise, lower_conv, split_groups
+from compiler.lowering.convolutions import conv_operands, lower_conv, split_groups
 from compiler.lowering.emitter import Emitter
 from compiler.lowering.products import operations
 from compiler.lowering.program import GpuKernel, View
@@ -82,7 +82,7 @@ def _filters(e: Emitter, node: Node, groups: int) -> View:
 
 
 def lower_convolution(gpu: Gpu, e: Emitter, node: Node, op: ops.Conv) -> None:
-    if is_depthwise(node):
+    if node.is_depthwise():
         lower_conv(e, node, op)
         return
     data, destination = conv_operands(e, node, op, node.output.dtype)

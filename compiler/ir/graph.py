@@ -15,6 +15,7 @@ from compiler.ir import formula as f
 from compiler.ir import ops, sizes
 from compiler.ir.formula import Formula
 from compiler.ir.narrow import NarrowWeights
+from compiler.ir.packing import Packing
 from compiler.ir.sizes import Shape, SizeRule, Symbol
 
 
@@ -23,6 +24,7 @@ class Value:
     shape: Shape
     dtype: str
     content: np.ndarray | NarrowWeights | None = field(default=None, repr=False)  # of a constant
+    packing: Packing | None = None  # where the value is `content` in the order of a product's panels
 
     @staticmethod
     def constant(content: np.ndarray | NarrowWeights) -> Value:
@@ -62,6 +64,12 @@ class Node:
         """Every value that the node uses, once each."""
         read = [value for formula in (self.term, self.formula) if formula for value in formula.tensors()]
         return list(dict.fromkeys([*self.inputs, *read]))
+
+    def is_depthwise(self) -> bool:
+        if not isinstance(self.op, ops.Conv):
+            return False
+        filters, depth, *_ = self.inputs[1].shape
+        return depth == 1 and filters == self.op.groups > 1
 
     def formula_parts(self) -> list[Formula]:
         return [part for formula in (self.term, self.formula) if formula for part in formula.parts()]

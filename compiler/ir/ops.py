@@ -44,7 +44,7 @@ class Conv:
     window: Window
     groups: int
     instruction: DotProduct | None = None  # given where the operands are narrow numbers, to be taken a word at a time
-    padding: int = 0  # what a packed operand is padded with
+    padding: int = 0  # what a packed operand is padded with: a word, or in a depthwise layer one element
     winograd: int = 0  # the side of a tile of outputs, where Winograd's method is to be used
 
 

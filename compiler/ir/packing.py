@@ -3,17 +3,32 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
 
-def pack_words(values: np.ndarray, axis: int) -> np.ndarray:
-    """Joins neighbours along `axis` into 32-bit words, for a dot-product instruction. Zeros fill the last word."""
-    values = np.moveaxis(values, axis, -1)
-    spare = -values.shape[-1] % (4 // values.itemsize)
-    if spare:
-        values = np.concatenate([values, np.zeros((*values.shape[:-1], spare), values.dtype)], axis=-1)
-    return np.moveaxis(np.ascontiguousarray(values).view("<i4"), -1, axis)
+@dataclass(frozen=True)
+class Packing:
+    """Turns [..., depth, columns] into [..., streams, panels, steps, panel, run]. Zeros fill the last panel.
+
+    A step is a run of a column's weights. Steps go to each stream in turn.
+    """
+
+    panel: int
+    run: int = 1
+    streams: int = 1
+    interleaved: int = 0  # where given, each column lies beside the one this many further on
+
+    def apply(self, weights: np.ndarray) -> np.ndarray:
+        *batch, depth, columns = weights.shape
+        panels = np.zeros((*batch, math.ceil(columns / self.panel), depth, self.panel), weights.dtype)
+        for number, start in enumerate(range(0, columns, self.panel)):
+            panels[..., number, :, : min(self.panel, columns - start)] = weights[..., start : start + self.panel]
+        shape = (*panels.shape[:-2], depth // self.run // self.streams, self.streams, self.run, self.panel)
+        if self.interleaved:
+            panels = panels.reshape(-1, 2, self.interleaved).swapaxes(1, 2)
+        return np.ascontiguousarray(np.moveaxis(panels.reshape(shape), -3, -5).swapaxes(-1, -2))
 
 
 def pack_bits(values: np.ndarray, bits: int, axis: int) -> np.ndarray:
@@ -24,12 +39,3 @@ def pack_bits(values: np.ndarray, bits: int, axis: int) -> np.ndarray:
     for number in range(per_byte):
         packed |= values[..., number::per_byte] << number * bits
     return np.moveaxis(packed, -1, axis)
-
-
-def pack_panels(weights: np.ndarray, panel: int) -> np.ndarray:
-    """Turns [..., depth, columns] into [..., panels, depth, panel]. Zeros fill the last panel."""
-    *batch, depth, columns = weights.shape
-    packed = np.zeros((*batch, math.ceil(columns / panel), depth, panel), weights.dtype)
-    for number, start in enumerate(range(0, columns, panel)):
-        packed[..., number, :, : min(panel, columns - start)] = weights[..., start : start + panel]
-    return packed

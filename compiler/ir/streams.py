@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-import numpy as np
-
-from compiler.ir.packing import pack_panels
+from compiler.ir.packing import Packing
 
 STREAMS = 4  # one core reads memory about twice as fast in four streams as in one
 
@@ -45,10 +43,6 @@ class Streams:
     def joins_columns(self) -> bool:
         return self.dtype == "bfloat16"
 
-    def pack(self, weights: np.ndarray) -> np.ndarray:
-        """`weights` are [depth, columns]."""
-        panels = pack_panels(weights.view(f"u{weights.itemsize}"), self.panel)
-        if self.joins_columns:
-            panels = panels.reshape(-1, 2, self.lanes).swapaxes(1, 2)
-        by_step = panels.reshape(-1, self.steps, self.count, self.pair, self.panel)
-        return np.ascontiguousarray(by_step.transpose(2, 0, 1, 4, 3)).view(weights.dtype)
+    @property
+    def packing(self) -> Packing:
+        return Packing(self.panel, self.pair, self.count, self.lanes if self.joins_columns else 0)

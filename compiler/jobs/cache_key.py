@@ -32,9 +32,9 @@ def _installed() -> Iterator[str]:
 
 def _means_of_checking(target: Target) -> Iterator[object]:
     """What `verify/runners.py` goes by, so that installing qemu or a driver brings a truer check."""
-    yield host_cpu(), runs_here(target.cpu)
-    if not runs_here(target.cpu):
-        yield emulators.emulator_command(target.cpu)
+    yield host_cpu()
+    for cpu in target.levels:
+        yield runs_here(cpu) or emulators.emulator_command(cpu)
     if target.gpu:
         yield sorted(glob("/etc/OpenCL/vendors/*") + glob("/dev/nvidia*") + glob("/dev/dri/render*"))
         yield sorted(item for item in os.environ.items() if item[0].startswith(("OCL_", "POCL_", "CUDA_VISIBLE")))
@@ -67,6 +67,7 @@ class Sources:
     def key(self, job: Job) -> str:
         names = [each.name for each in fields(job) if each.name not in (*_BY_CONTENT, *_NOT_IN_ARTIFACT)]
         settings = [(name, getattr(job, name)) for name in names]
+        settings.append(("bound", job.error_bound))
         checking = list(_means_of_checking(job.target)) if job.verify else None
         software = (code_digest(), sys.version, sorted(set(_installed())))
         return hashlib.sha256(repr((self._content, settings, checking, software)).encode()).hexdigest()

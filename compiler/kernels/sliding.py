@@ -25,9 +25,11 @@ from compiler.ir.sizes import Size, ceildiv, product
 from compiler.kernels import vectors as v
 from compiler.kernels.builder import Builder, Registers, Span, Tensor, either, loop, loops, over_spans
 from compiler.kernels.formulas import Place, Store
+from compiler.kernels.gemm import dot_products
 from compiler.kernels.scalar_ops import FUNCTIONS, identity
 from compiler.kernels.vectors import Expr, Index
 from compiler.targets import Cpu
+from compiler.targets.instructions import DotProduct
 
 MAX_UNROLLED_TAPS = 13  # along a line
 MAX_STRIP = 8
@@ -50,6 +52,8 @@ class Sliding:
     store: Store
     weights: Layout | None = None
     counted_padding: tuple[tuple[int, int], ...] | None = None
+    instruction: DotProduct | None = None  # where given, narrow integers are summed in int32
+    zero: int = 0  # what the data holds for zero, with an instruction
 
     @property
     def tensors(self) -> tuple[Layout, ...]:
@@ -75,11 +79,9 @@ class _Line:
     def __init__(self, kernel: Sliding, b: Builder, tensors: list[Tensor], position: list[Index]) -> None:
         self.kernel, self.b, self.tensors, self.position = kernel, b, tensors, position
         self.data, window = tensors[0], kernel.window
-        self.dtype, self.width, self.length = (
-            v.compute_type(self.data.dtype),
-            tensors[-1].shape[-2],
-            self.data.shape[-2],
-        )
+        self.dtype = "int32" if kernel.instruction else v.compute_type(self.data.dtype)
+        self.width = tensors[-1].shape[-2]
+        self.length = self.data.shape[-2]
         self.size, self.stride, self.dilation = window.kernel[-1], window.strides[-1], window.dilations[-1]
         *before, self.before = map(b.size, window.before)
         self.corner = [
@@ -132,23 +134,42 @@ class _Line:
                 start = v.bind(origin + data.offset([0, *steps, 0, channel]))
 
                 def read(at: Index) -> Expr:
-                    return v.splat(data.load(start + at * data.strides[-2], span, data.strides[-1]), span.lanes)
+                    x = v.splat(data.load(start + at * data.strides[-2], span, data.strides[-1]), span.lanes)
+                    return self._centred(x) if kernel.instruction else x
 
                 along_line(totals, count, low, read, partial(self._weight, tap, channel, span))
             for i, scale in enumerate(scales):
                 total = totals[i] if scale is None else totals[i] * v.splat(scale, span.lanes)
                 kernel.store.emit(self.b, self.tensors, Place([*self.position, first + i, channel], span), total)
 
-        over_spans(0, data.shape[-1], self.b.lanes(v.compute_bytes(data.dtype), kernel.data.shape[-1]), vector)
+        over_spans(0, data.shape[-1], self.b.lanes(v.compute_bytes(self.dtype), kernel.data.shape[-1]), vector)
+
+    def _centred(self, x: Expr) -> Expr:
+        """Without its zero point, so that padding can be left out. The range shows LLVM that 16 bits are enough."""
+        if self._takes_words():
+            x = v.convert(x, "int32")
+            return v.bind(x - v.like(self.kernel.zero, x))
+        x = v.convert(x, "int16")
+        return v.bind(v.convert(x - v.like(self.kernel.zero, x), "int32"))
+
+    def _takes_words(self) -> bool:
+        """x86 multiplies 32 bits slowly. Its dot product does it at once, if one operand's upper half is zero."""
+        return self.kernel.instruction is not None and self.kernel.instruction.data == "int16"
 
     def _weight(self, line: list[Index], channel: Index, span: Span, tap: Index) -> Expr | None:
         if not self.kernel.weights:
             return None
         weights = self.tensors[1]
-        return v.splat(weights.load(weights.offset([*line, tap, channel]), span, weights.strides[-1]), span.lanes)
+        weight = v.splat(weights.load(weights.offset([*line, tap, channel]), span, weights.strides[-1]), span.lanes)
+        if self._takes_words():
+            weight = v.reinterpret(v.convert(weight, "int16"), "uint16")
+        return v.bind(v.convert(weight, self.dtype))
 
     def _add(self, totals: Registers, i: int, x: Expr, weight: Expr | None) -> None:
-        totals[i] = FUNCTIONS[self.combine](x if weight is None else x * weight, totals[i])
+        if self.kernel.instruction and self._takes_words():
+            totals[i] = dot_products.multiply_add(self.kernel.instruction, self.b.cpu, x, weight, totals[i])
+        else:
+            totals[i] = FUNCTIONS[self.combine](x if weight is None else x * weight, totals[i])
 
     def _unrolled(self, totals: Registers, count: int, low: Index, read: Callable, weight: Callable) -> None:
         """A strip whose place is not a plain number lies wholly inside."""

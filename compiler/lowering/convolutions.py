@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,16 +14,16 @@ from compiler.ir.graph import Node, Value
 from compiler.ir.layout import Layout
 from compiler.ir.narrow import NarrowWeights
 from compiler.ir.ops import Window
-from compiler.ir.packing import pack_words
 from compiler.ir.sizes import Shape, Size
 from compiler.kernels.gemm.product import Product
 from compiler.kernels.gemm.tiling import Problem, Tiling, choose_tiling
 from compiler.kernels.sliding import Sliding
 from compiler.lowering.emitter import Destination, Emitter, Operands
 from compiler.lowering.panels import as_words, computed_panels, constant_panels
-from compiler.lowering.products import operations, result_type, total_type
+from compiler.lowering.products import evenly_spaced, operations, result_type, total_type
 from compiler.lowering.program import View
 from compiler.lowering.winograd import lower_winograd
+from compiler.targets.instructions import Form
 
 MIN_RUN = 16  # with fewer channels than this, finding each tap's input costs as much as multiplying by it
 MAX_DEPTH_BY_LINES = 256  # up to here, finding each pixel's input is a fair part of a tile's time
@@ -92,9 +93,29 @@ def _last_taps_as_channels(e: Emitter, g: _Gathering, zero: int) -> _Gathering:
     return replace(g, data=padded.with_layout(layout), window=window)
 
 
+def _windows_as_rows(e: Emitter, g: _Gathering, zero: int) -> _Gathering:
+    """Copies what each pixel's window covers into a row of its own, for an instruction that cannot gather."""
+    window = g.window
+    is_whole = window.is_pointwise() and g.data.shape[1:-1] == g.output_space
+    data = g.data if is_whole else _padded(e, g.data, window, g.output_space, zero)
+    image_step, *steps, channel_step = data.layout.strides
+    pixel_steps = map(operator.mul, steps, window.strides)
+    tap_steps = map(operator.mul, steps, window.dilations)
+    pixels = (data.shape[0], *g.output_space)
+    shape = (*pixels, *window.kernel, data.shape[-1])
+    rows = data.with_layout(Layout(data.layout.dtype, shape, (image_step, *pixel_steps, *tap_steps, channel_step)))
+    if not is_whole:
+        dense = Layout.dense(data.layout.dtype, (*pixels, math.prod(window.kernel) * data.shape[-1]))
+        data = e.rearranged(rows).with_layout(dense)
+    ones = (1,) * len(window.kernel)
+    return replace(g, data=evenly_spaced(e, data), window=Window(ones, ones, ones, (0,) * len(ones)))
+
+
 def _gathering(e: Emitter, op: ops.Conv, data: View, output_space: Shape) -> _Gathering:
     """Arranges the data so that each tap gives a run of channels that is contiguous and, where it can be, long."""
     plain = _Gathering(data, op.window, output_space, (*range(2, len(data.shape)), 1, 0))
+    if op.instruction and op.instruction.form is Form.TILES:
+        return _windows_as_rows(e, plain, op.padding)
     channels = data.shape[-1]
     few_channels = op.groups == 1 and isinstance(channels, int) and channels < MIN_RUN
     adjacent_taps = op.window.kernel[-1] > 1 and op.window.dilations[-1] == 1
@@ -116,15 +137,17 @@ def require_room(e: Emitter, node: Node) -> None:
         e.require(extent, 1, "the input is smaller than the window", equal=False)
 
 
-def _lower_depthwise(e: Emitter, node: Node, window: Window, data: View, destination: Destination) -> None:
+def _lower_depthwise(e: Emitter, node: Node, op: ops.Conv, data: View, destination: Destination) -> None:
     weights = node.inputs[1]
     if weights.is_constant:
         taps = View.constant(np.moveaxis(weights.data[:, 0], 0, -1))
     else:
         taps = e.rearranged(e.view(weights).transpose((*range(2, len(weights.shape)), 1, 0)))
-        taps = taps.with_layout(Layout.dense(weights.dtype, (*window.kernel, weights.shape[0])))
+        taps = taps.with_layout(Layout.dense(weights.dtype, (*op.window.kernel, weights.shape[0])))
     data = e.contiguous_along(data, -1)
-    kernel = Sliding(data.layout, window, destination.store(), taps.layout)
+    kernel = Sliding(
+        data.layout, op.window, destination.store(), taps.layout, instruction=op.instruction, zero=op.padding
+    )
     e.call(kernel, [data, taps, *destination.views], operations(node))
 
 
@@ -136,8 +159,14 @@ def _weight_matrices(weights: Value, op: ops.Conv, order: tuple[int, ...]) -> np
         matrices = weights.content.transpose(order).reshape((depth, op.groups, filters // op.groups))
         if matrices:
             return matrices.transpose((1, 0, 2))
-    elements = pack_words(weights.data, 1) if op.instruction else weights.data
-    return elements.transpose(order).reshape(math.prod(elements.shape[1:]), op.groups, -1).swapaxes(0, 1)
+    # The channels of a word stay together, and zeros fill the last.
+    count = op.instruction.count if op.instruction else 1
+    elements = np.moveaxis(weights.data, 1, -1)
+    if spare := -elements.shape[-1] % count:
+        elements = np.concatenate([elements, np.zeros((*elements.shape[:-1], spare), elements.dtype)], -1)
+    words = np.moveaxis(elements.reshape(*elements.shape[:-1], elements.shape[-1] // count, count), -2, 1)
+    ordered = words.transpose(*order[:-1], len(order), 0)
+    return ordered.reshape(math.prod(ordered.shape[:-1]), op.groups, filters // op.groups).swapaxes(0, 1)
 
 
 def _weight_panels(e: Emitter, node: Node, op: ops.Conv, g: _Gathering, problem: Problem, tiling: Tiling) -> View:
@@ -152,13 +181,14 @@ def _weight_panels(e: Emitter, node: Node, op: ops.Conv, g: _Gathering, problem:
 def _as_problem(node: Node, op: ops.Conv, channels: Size) -> Problem:
     """Each group is a product with a row for each pixel of the output. `channels` counts one group's."""
     batch, filters, *output_space = node.output.shape
+    copied = op.instruction and op.instruction.form is Form.TILES
     return Problem(
         rows=batch * sizes.product(output_space),
         columns=filters // op.groups,
         depth=channels * math.prod(op.window.kernel),
         total=total_type(node),
         instruction=op.instruction,
-        row_elements=channels * math.prod(map(min, op.window.strides, op.window.kernel)),
+        row_elements=None if copied else channels * math.prod(map(min, op.window.strides, op.window.kernel)),
     )
 
 
@@ -196,17 +226,12 @@ def conv_operands(e: Emitter, node: Node, op: ops.Conv, result: str) -> tuple[Vi
     return data, e.destination(node, result, order).transpose(order)
 
 
-def is_depthwise(node: Node) -> bool:
-    filters, depth, *_ = node.inputs[1].shape
-    return isinstance(node.op, ops.Conv) and depth == 1 and filters == node.op.groups > 1
-
-
 def lower_conv(e: Emitter, node: Node, op: ops.Conv) -> None:
     data, destination = conv_operands(e, node, op, result_type(node))
     if op.winograd:
         lower_winograd(e, node, op, data, _weight_matrices(node.inputs[1], op, (2, 3, 1, 0)), destination)
-    elif is_depthwise(node):
-        _lower_depthwise(e, node, op.window, data, destination)
+    elif node.is_depthwise():
+        _lower_depthwise(e, node, op, data, destination)
     else:
         _lower_dense(e, node, op, data, destination)
 

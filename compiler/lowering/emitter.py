@@ -97,7 +97,7 @@ class Emitter:
 
     def view(self, value: Value) -> View:
         if value not in self.views and value.is_constant:
-            self.views[value] = View.constant(value.data)
+            self.views[value] = View.of(Buffer(value.dtype, value.shape, value.data, packing=value.packing))
         return self.views[value]
 
     def require(self, left: Size, right: Size, what: str, equal: bool = True) -> None:

@@ -104,16 +104,6 @@ def plan_memory(program: Program) -> list[Region]:
     return list(regions.values())
 
 
-def plan_prepared(program: Program) -> Region:
-    """The buffers that are filled at load lie one after another."""
-    region = Region(None)
-    for buffer in program.buffers():
-        if buffer.prepared:
-            region.offsets[buffer] = region.fixed_bytes
-            region.fixed_bytes += _fixed_bytes(buffer)
-    return region
-
-
 def _fixed_bytes(buffer: Buffer) -> int:
     return aligned(sizes.estimate(buffer.bytes))
 

@@ -10,7 +10,7 @@ import numpy as np
 from compiler.ir import formula as f
 from compiler.ir.layout import Layout
 from compiler.ir.narrow import NarrowWeights
-from compiler.ir.packing import pack_bits, pack_panels
+from compiler.ir.packing import Packing, pack_bits
 from compiler.ir.sizes import Size, ceildiv, estimate
 from compiler.kernels.gemm.tiling import Tiling
 from compiler.kernels.gemm.widening import NarrowPanels, Widen
@@ -27,6 +27,14 @@ def suits_panels(weights: NarrowWeights) -> bool:
     return weights.group == 1 or weights.group_axis == depth_axis
 
 
+def _plain_panels(matrix: np.ndarray, panel: int, instruction: DotProduct | None = None) -> View:
+    *batch, depth, columns = matrix.shape
+    if instruction is None:
+        return View.packed(matrix, Packing(panel), (*batch, ceildiv(columns, panel), depth, panel))
+    shape = (*batch, ceildiv(columns, panel), depth // instruction.count, panel)
+    return View.packed(matrix, Packing(panel, instruction.run), shape, "int32")
+
+
 def narrow_panels(weights: NarrowWeights, tiling: Tiling) -> tuple[NarrowPanels, list[View]]:
     """Packs the stored numbers, with their scales and zero points, without widening them."""
     *batch, depth, columns = weights.shape
@@ -40,9 +48,9 @@ def narrow_panels(weights: NarrowWeights, tiling: Tiling) -> tuple[NarrowPanels,
     def packed(array: np.ndarray | None) -> View | None:
         if array is None:
             return None
-        return View.constant(pack_panels(np.broadcast_to(array, (*batch, array.shape[-2], columns)), tiling.panel))
+        return _plain_panels(np.broadcast_to(array, (*batch, array.shape[-2], columns)), tiling.panel)
 
-    steps = View.constant(pack_panels(stored, tiling.panel))
+    steps = _plain_panels(stored, tiling.panel)
     scale = packed(weights.scale)
     zero = packed(weights.zero)
     scale_layout, zero_layout = (view.layout if view else None for view in (scale, zero))
@@ -53,9 +61,9 @@ def narrow_panels(weights: NarrowWeights, tiling: Tiling) -> tuple[NarrowPanels,
 def constant_panels(e: Emitter, weights: np.ndarray | NarrowWeights, tiling: Tiling) -> View:
     """Panels of the type that the product takes. Narrow weights are stored as they are, and widened at load."""
     if not isinstance(weights, NarrowWeights):
-        return View.constant(pack_panels(weights, tiling.panel))
+        return _plain_panels(weights, tiling.panel, tiling.micro_kernel.instruction)
     if e.preparation is None or not suits_panels(weights):
-        return View.constant(pack_panels(weights.widened(), tiling.panel))
+        return _plain_panels(weights.widened(), tiling.panel)
     panels, views = narrow_panels(weights, tiling)
     shape = (*panels.stored.shape[:-2], weights.shape[-2], tiling.panel)
     widened = View.of(Buffer(weights.dtype, shape, prepared=True))

@@ -11,7 +11,6 @@ from compiler.ir import ops, sizes
 from compiler.ir.graph import Node, Value
 from compiler.ir.layout import Layout
 from compiler.ir.narrow import NarrowWeights
-from compiler.ir.packing import pack_words
 from compiler.ir.sizes import Size
 from compiler.kernels import vectors as v
 from compiler.kernels.gemm.product import Product
@@ -20,6 +19,7 @@ from compiler.kernels.gemm.tiling import Problem, Tiling, choose_tiling
 from compiler.lowering.emitter import Destination, Emitter, Operands
 from compiler.lowering.panels import as_words, computed_panels, constant_panels, narrow_panels, suits_panels
 from compiler.lowering.program import View
+from compiler.targets.instructions import Form
 
 
 def operations(node: Node) -> Size:
@@ -39,6 +39,12 @@ def total_type(node: Node) -> str:
     return v.compute_type(result_type(node))
 
 
+def evenly_spaced(e: Emitter, rows: View) -> View:
+    """AMX loads a tile's rows from one address and one stride."""
+    is_even = rows.layout.reshape((sizes.product(rows.shape[:-1]), rows.shape[-1])) is not None
+    return rows if is_even and rows.layout.is_contiguous_along(-1) else e.rearranged(rows)
+
+
 def _stays_narrow(e: Emitter, weights: NarrowWeights, problem: Problem) -> bool:
     """Weights that come from memory on every run are read narrow. Smaller ones are widened once, at load."""
     is_matrix = weights.stored.ndim == 2
@@ -50,7 +56,7 @@ def _stays_narrow(e: Emitter, weights: NarrowWeights, problem: Problem) -> bool:
 def _panels(e: Emitter, right: Value, problem: Problem, tiling: Tiling) -> View:
     if right.content is None:
         return computed_panels(e, e.view(right), tiling, problem.rows)
-    return constant_panels(e, pack_words(right.data, -2) if problem.instruction else right.content, tiling)
+    return constant_panels(e, right.content, tiling)
 
 
 def _has_few_rows(rows: Size) -> bool:
@@ -81,7 +87,7 @@ def _lower_streamed(e: Emitter, node: Node, left: View, weights: Any, destinatio
         operands = Operands(formula.substitute(f.result("float32"), scaled), (*views, scale))
         destination = Destination(operands, destination.output)
     kernel = StreamedProduct(left.layout, streams, destination.store())
-    e.call(kernel, [left, View.constant(streams.pack(stored)), *destination.views], operations(node))
+    e.call(kernel, [left, View.packed(stored, streams.packing, streams.shape), *destination.views], operations(node))
 
 
 def lower_matmul(e: Emitter, node: Node, op: ops.MatMul) -> None:
@@ -96,6 +102,8 @@ def lower_matmul(e: Emitter, node: Node, op: ops.MatMul) -> None:
     batch_rank = 0 if shared else len(batch)
     all_rows = sizes.product(node.output.shape[batch_rank:-1])
     problem = Problem(all_rows, columns, left.shape[-1], total_type(node), op.instruction, panel=op.panel)
+    if op.instruction and op.instruction.form is Form.TILES:
+        left = evenly_spaced(e, left)
     destination = e.destination(node, result_type(node), e.row_order(node.output))
     destination = destination.merge_axes(batch_rank, len(batch) + 1)
 

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from compiler.ir.layout import Layout
+from compiler.ir.packing import Packing
 from compiler.ir.sizes import Shape, Size, Symbol, product
 from compiler.kernels.bands import Bands
 from compiler.kernels.interface import Kernel
@@ -28,6 +29,7 @@ class Buffer:
     data: np.ndarray | None = field(default=None, repr=False)
     input_index: int | None = None
     prepared: bool = False  # its content is computed once, at load
+    packing: Packing | None = None  # what is still to be done to `data`, while writing it or at load
 
     @property
     def in_arena(self) -> bool:
@@ -51,6 +53,11 @@ class View:
     @staticmethod
     def constant(data: np.ndarray) -> View:
         return View.of(Buffer(data.dtype.name, data.shape, data))
+
+    @staticmethod
+    def packed(matrix: np.ndarray, packing: Packing, shape: Shape, dtype: str | None = None) -> View:
+        """`shape` and `dtype` are those under which a kernel reads the packed bytes."""
+        return View.of(Buffer(dtype or matrix.dtype.name, shape, matrix, packing=packing))
 
     @property
     def shape(self) -> Shape:

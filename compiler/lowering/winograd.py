@@ -68,7 +68,7 @@ def lower_winograd(
     count = room = sizes.product(tiles.grid)
     height, data = _band_height(e, points, channels, filters), e.contiguous_along(data, -1)
     dtype, total = (op.instruction.data, op.instruction.total) if op.instruction else ("float32", "float32")
-    depth = matrix.shape[1] // 9
+    depth = channels // op.instruction.count if op.instruction else channels
     banded = estimate(count) > 2 * height
     tiling = choose_tiling(e.cpu, Problem(12 * height if banded else count, filters, depth, total, op.instruction))
 

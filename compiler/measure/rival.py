@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import onnx
 
+from compiler.artifact.measures import element_errors
 from compiler.artifact.samples import Inputs
 from compiler.errors import InputError, first_line
 from compiler.loaders.source import Reference, SourceModel
 from compiler.pipeline import load
 from compiler.request.frameworks import Framework
 from compiler.request.job import Job, Report
-from compiler.runtime.self_test import element_errors
 from compiler.system.blame import raise_if_ours
 from compiler.system.timing import run_times
 

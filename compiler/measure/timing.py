@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from compiler.artifact.check_file import stored_cases, stored_texts
 from compiler.artifact.samples import Inputs, read_samples
 from compiler.artifact.signature import TensorSpec
 from compiler.errors import InputError
@@ -17,7 +18,6 @@ from compiler.request.job import Job, Report
 from compiler.runtime import Generator, Model
 from compiler.runtime.generator import open_artifact
 from compiler.runtime.neo_runtime import CHECK_FILE, unpack
-from compiler.runtime.self_test import stored_cases, stored_texts
 from compiler.system.timing import run_times
 
 GATE_SECONDS = 0.5
@@ -49,7 +49,7 @@ def _kernels(model: Model | Generator, inputs: Inputs, runs: int) -> list[dict[s
 def benchmark(model: Model | Generator, inputs: Inputs, times: np.ndarray, profile: bool) -> dict[str, Any]:
     """What `bench --json` prints. Kernels are in running order."""
     shapes = {name: list(array.shape) for name, array in inputs.items()}
-    report = {"InputShapes": shapes, "Threads": model.threads, **figures(times)}
+    report = {"InputShapes": shapes, "Threads": model.threads, "CpuLevel": model.cpu_level, **figures(times)}
     if isinstance(model, Generator):
         count = len(model._timed_run(inputs)[0].ids)
         report |= {"NewTokens": count, "TokensPerSecond": round(count * 1000 / float(np.median(times)), 1)}

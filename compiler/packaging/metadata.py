@@ -8,31 +8,34 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from compiler.artifact.metadata import Metadata, Requirements, Rows, RuntimeMetadata, Signature
-from compiler.codegen.build import Build
+from compiler.codegen.levels import Level
 from compiler.importer.converted import Converted
 from compiler.request.frameworks import Framework
 from compiler.request.job import Job
 from compiler.runtime.library import loaded_digest
 from compiler.runtime.neo_runtime import CODE_FILE, FORMAT_VERSION, METADATA_FILE, WEIGHTS_FILE
-from compiler.targets import Device, Target
+from compiler.targets import Device
 from compiler.version import VERSION, file_digest
 
 _DEVICE_TYPES = {Device.CPU: "cpu", Device.CUDA: "gpu", Device.OPENCL: "opencl"}
 
 
-def requirements(target: Target, device: Device) -> Requirements:
+def requirements(levels: Sequence[Level]) -> Requirements:
+    """They are those of the lowest level."""
+    target = levels[-1].target
     return Requirements(
         TargetDevice=target.name.upper(),
-        TargetDeviceType=_DEVICE_TYPES[device],
+        TargetDeviceType=_DEVICE_TYPES[levels[-1].programs[0].device],
         System=target.cpu.architecture.system,
         Architecture=target.cpu.architecture.name,
         VectorInstructions=target.cpu.vector_isa,
         CpuFeatures=list(target.cpu.features),
+        Levels={level.target.cpu.level: list(level.target.cpu.features) for level in levels},
     )
 
 
-def runtime_metadata(signature: Signature, target: Target, device: Device) -> RuntimeMetadata:
-    return RuntimeMetadata(FormatVersion=FORMAT_VERSION, Requirements=requirements(target, device), Model=signature)
+def runtime_metadata(signature: Signature, levels: Sequence[Level]) -> RuntimeMetadata:
+    return RuntimeMetadata(FormatVersion=FORMAT_VERSION, Requirements=requirements(levels), Model=signature)
 
 
 def describe_files(
@@ -40,15 +43,14 @@ def describe_files(
     framework: Framework,
     sources: Sequence[Path],
     signature: Signature,
-    target: Target,
-    device: Device,
+    levels: Sequence[Level],
     folder: Path,
 ) -> Metadata:
     """Returns what the metadata of any artifact holds, once it is linked in `folder` and before it is verified."""
     created = datetime.fromtimestamp(job.build_time, UTC).replace(tzinfo=None)
-    runtime = target.cpu.architecture.runtime_name
+    runtime = levels[0].target.cpu.architecture.runtime_name
     return {
-        **runtime_metadata(signature, target, device),
+        **runtime_metadata(signature, levels),
         "Compilation": {
             "CreatedTime": created.isoformat(timespec="microseconds"),
             "CompilerVersion": VERSION,
@@ -65,15 +67,13 @@ def describe_files(
     }
 
 
-def describe_build(job: Job, model: Converted, builds: Sequence[Build], rows: Sequence[Rows]) -> Metadata:
-    build, *others = builds
+def describe_build(job: Job, model: Converted, levels: Sequence[Level], rows: Rows, folder: Path) -> Metadata:
+    first, *others = levels[0].graphs
     entries = zip(model.entries.items(), others, strict=True)
-    signature = build.graph.signature(model.source.details)
-    metadata = describe_files(
-        job, model.framework, model.source.files, signature, build.target, build.program.device, build.folder
-    )
-    metadata["Entries"] = {name: other.graph.signature(entry.source.details) for (name, entry), other in entries}
-    metadata["Rows"] = min(rows, key=lambda each: each["Independent"])
+    signature = first.signature(model.source.details)
+    metadata = describe_files(job, model.framework, model.source.files, signature, levels, folder)
+    metadata["Entries"] = {name: graph.signature(entry.source.details) for (name, entry), graph in entries}
+    metadata["Rows"] = rows
     if model.source.image:
         metadata["Image"] = model.source.image
     return metadata

@@ -14,10 +14,10 @@ import numpy as np
 
 from compiler.ir import ops
 from compiler.ir.graph import Graph, Node, Value
-from compiler.ir.sizes import estimate
+from compiler.ir.sizes import estimate, product
 from compiler.passes.choose_winograd import best_side
 from compiler.targets import Cpu
-from compiler.targets.instructions import DotProduct
+from compiler.targets.instructions import DotProduct, Form, tile_depth
 
 WINOGRAD_MARGIN = 1.1  # for its far larger weights
 
@@ -34,7 +34,13 @@ def is_dense_product(node: Node) -> bool:
 
 def fills_words(node: Node, instruction: DotProduct) -> bool:
     channels = estimate(node.inputs[1].shape[1 if isinstance(node.op, ops.Conv) else 0])
-    return instruction.takes(channels, isinstance(node.op, ops.Conv) and node.op.groups == 1)
+    is_conv = isinstance(node.op, ops.Conv)
+    is_grouped = isinstance(node.op, ops.Conv) and node.op.groups > 1
+    if instruction.form is Form.TILES:
+        taps = estimate(product(node.inputs[1].shape[2:]))
+        if is_grouped or not tile_depth(channels // instruction.count * taps):
+            return False
+    return instruction.takes(channels, is_conv and not is_grouped)
 
 
 def _is_rounded(node: Node) -> bool:
@@ -43,16 +49,20 @@ def _is_rounded(node: Node) -> bool:
 
 
 def bfloat16_products(graph: Graph, cpu: Cpu) -> None:
-    (instruction,) = cpu.dot_products_of("float32")
-    float_cost = WINOGRAD_MARGIN * cpu.multiply_add.cycles / instruction.cycles_per_product
-    dense = filter(is_dense_product, graph.nodes)
-    products = {node for node in dense if fills_words(node, instruction) and _is_rounded(node)}
+    products: dict[Node, DotProduct] = {}
+    for node in filter(is_dense_product, graph.nodes):
+        fitting = [instruction for instruction in cpu.dot_products_of("float32") if fills_words(node, instruction)]
+        if fitting and _is_rounded(node):
+            products[node] = fitting[0]
     producers, users = graph.producers(), graph.users()
     rounded: dict[Value, Value] = {}
     nodes: list[Node] = []
 
     def only_multiplied(value: Value) -> bool:
-        return all(user in products and not (user.formula and value in user.formula.tensors()) for user in users[value])
+        return all(
+            user and user in products and not (user.formula and value in user.formula.tensors())
+            for user in users[value]
+        )
 
     for node in graph.nodes:
         if node in products and isinstance(node.op, ops.Conv | ops.MatMul):
@@ -64,6 +74,8 @@ def bfloat16_products(graph: Graph, cpu: Cpu) -> None:
                 rounded[data] = Value(data.shape, "bfloat16")
                 nodes.append(Node(ops.Map(), [], [rounded[data]], node.layers, data.read()))
             node.inputs = [rounded[data], weights]
+            instruction = products[node]
+            float_cost = WINOGRAD_MARGIN * cpu.multiply_add.cycles / instruction.cycles_per_product
             if not best_side(node, weights.data, cpu, float_cost):
                 node.inputs[1] = Value.constant(weights.data.astype("bfloat16"))
                 node.op = replace(node.op, instruction=instruction)

@@ -20,7 +20,7 @@ from compiler.ir import ops, sizes
 from compiler.ir.formula import Formula
 from compiler.ir.graph import Graph, Node, Value
 from compiler.ir.narrow import NarrowWeights
-from compiler.ir.packing import pack_panels
+from compiler.ir.packing import Packing
 from compiler.kernels.gemm.tiling import Problem, choose_micro_kernel
 from compiler.kernels.vectors import compute_type
 from compiler.targets import Cpu
@@ -95,7 +95,9 @@ def share_weights(graph: Graph, cpu: Cpu) -> None:
             products = readers.get(_fingerprint(weights), [])
             theirs = _matrix(products[0].inputs[1]) if products else None
             if theirs is not None and table not in tied and np.array_equal(weights, theirs):
-                panels = Value.constant(pack_panels(weights, _settle_panel(products, cpu)))
+                width = _settle_panel(products, cpu)
+                shape = (sizes.ceildiv(weights.shape[1], width), len(weights), width)
+                panels = Value(shape, table.dtype, weights, Packing(width))
                 tied[table] = _Packed(panels, weights.shape[1], transposed)
     for node in nodes:
         if tied.keys() & set(node.operands()):

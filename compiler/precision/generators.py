@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from compiler.artifact.measures import divergences
 from compiler.ir.transformer import Matrix, Transformer
 from compiler.loaders.source import ScoredText
 from compiler.precision.transformer_in_numpy import simulated_logits
-from compiler.runtime.self_test import divergences
 
 MOST_DIVERGENCE = 0.01
 _MARGIN = 0.7  # of the bound, since other text will diverge a little more or less than ours

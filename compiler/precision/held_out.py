@@ -28,22 +28,31 @@ def _deal(count: int, most: int) -> tuple[np.ndarray, np.ndarray]:
     return np.sort(order[held:]), np.sort(order[:held])
 
 
-def _split_rows(sample: Inputs, specs: Sequence[TensorSpec]) -> Split | None:
+def _row_count(sample: Inputs, specs: Sequence[TensorSpec]) -> int:
     """With a free first dimension, a whole file of rows is one sample."""
-    free = {spec.shape[0]: len(sample[spec.name]) for spec in specs if spec.shape and isinstance(spec.shape[0], str)}
-    count = max(free.values(), default=0)
-    if count < 2:
-        return None
+    return max((len(sample[spec.name]) for spec in specs if spec.shape and isinstance(spec.shape[0], str)), default=0)
 
-    def take(rows: np.ndarray) -> list[Inputs]:
-        taken = dict(sample)
-        for spec in specs:
-            for axis, extent in enumerate(spec.shape):
-                if isinstance(extent, str) and free.get(extent) == count:
-                    taken[spec.name] = taken[spec.name].take(rows, axis)
-        return [taken]
 
-    return Split(*map(take, _deal(count, count)))
+def _take_rows(sample: Inputs, specs: Sequence[TensorSpec], rows: np.ndarray) -> Inputs:
+    count = _row_count(sample, specs)
+    batches = {spec.shape[0] for spec in specs if spec.shape and len(sample[spec.name]) == count}
+    taken = dict(sample)
+    for spec in specs:
+        for axis, extent in enumerate(spec.shape):
+            if isinstance(extent, str) and extent in batches:
+                taken[spec.name] = taken[spec.name].take(rows, axis)
+    return taken
+
+
+def thinned(samples: Sequence[Inputs], specs: Sequence[TensorSpec], share: float) -> list[Inputs]:
+    """About that share of the samples, and at least one."""
+
+    def chosen(count: int) -> np.ndarray:
+        return np.random.default_rng(0).permutation(count)[: max(1, int(count * share))]
+
+    if len(samples) == 1 and (count := _row_count(samples[0], specs)) > 1:
+        return [_take_rows(samples[0], specs, chosen(count))]
+    return [samples[i] for i in chosen(len(samples))]
 
 
 def split_samples(samples: Sequence[Inputs], specs: Sequence[TensorSpec], precision: str) -> Split:
@@ -52,10 +61,10 @@ def split_samples(samples: Sequence[Inputs], specs: Sequence[TensorSpec], precis
     if len(samples) > 1:
         calibrating, measuring = _deal(len(samples), MAX_MEASURED)
         return Split([samples[i] for i in calibrating], [samples[i] for i in measuring])
-    split = _split_rows(samples[0], specs)
-    if split is None:
+    count = _row_count(samples[0], specs)
+    if count < 2:
         raise InputError(
             "--precision int8 needs at least two samples, since its error is measured on some that did not calibrate "
             "it. A hundred or more is better. Stack them along the first axis of --sample-inputs."
         )
-    return split
+    return Split(*([_take_rows(samples[0], specs, rows)] for rows in _deal(count, count)))

@@ -1,113 +1,74 @@
-"""Quantises products: data to uint8 over the range that the samples reach, and weights to int8 by output channel."""
+"""Quantises a model's products, each by the fastest scheme that keeps the whole model's error down."""
 
 from __future__ import annotations
 
-import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
 
 from compiler.artifact.samples import Inputs
-from compiler.errors import InputError, first_line
-from compiler.onnx_tools.session import open_session
-from compiler.precision.products import Product, round_data, round_weights
-from compiler.system.blame import raise_if_ours
+from compiler.artifact.signature import TensorSpec
+from compiler.errors import GateError
+from compiler.precision.calibration import Seen, calibrate
+from compiler.precision.products import Group, Product, group_products
+from compiler.precision.rewiring import Choice, with_schemes
+from compiler.precision.schemes import Rounding, Scheme
+from compiler.precision.search import choose_schemes
+from compiler.precision.weights import channel_factors
+from compiler.targets import Target
 
-MAX_SAMPLES = 512
+GOAL = 0.4  # of the bound, since other data will do worse than the few samples that the search can afford
 
 
 @dataclass(frozen=True)
-class _Seen:
-    """Of one tensor, over the samples."""
+class Evidence:
+    """The inputs on which the schemes are chosen."""
 
-    low: float
-    high: float
-    means: np.ndarray  # by channel
-
-
-def _add_probes(graph: onnx.GraphProto, product: Product) -> list[str]:
-    """Makes outputs of its data's least value, its greatest, and its mean by channel."""
-    data = product.node.input[0]
-    low, high, means, shape, rows, planes = (f"{data}/{end}" for end in ("low", "high", "means", "shape", "rows", "T"))
-    nodes = [helper.make_node("ReduceMin", [data], [low]), helper.make_node("ReduceMax", [data], [high])]
-    if product.node.op_type != "Conv":
-        graph.initializer.append(numpy_helper.from_array(np.array([1, -1, product.channels]), shape))
-        nodes.append(helper.make_node("Reshape", [data, shape], [rows]))
-        nodes.append(helper.make_node("Transpose", [rows], [data := planes], perm=[0, 2, 1]))
-    graph.node.extend([*nodes, helper.make_node("GlobalAveragePool", [data], [means])])
-    graph.output.extend(helper.make_tensor_value_info(end, onnx.TensorProto.FLOAT, None) for end in (low, high, means))
-    return [low, high, means]
+    samples: Sequence[Inputs]
+    specs: Sequence[TensorSpec]
+    is_real: bool  # they are the user's, and were not generated
 
 
-def _calibrate(model: onnx.ModelProto, products: list[Product], samples: Sequence[Inputs]) -> dict[str, _Seen]:
-    probe = onnx.ModelProto.FromString(model.SerializeToString())
-    by_data = {product.node.input[0]: product for product in products}
-    ends = [end for product in by_data.values() for end in _add_probes(probe.graph, product)]
-    try:
-        session = open_session(probe.SerializeToString())
-        runs = [session.run(ends, sample) for sample in samples[:MAX_SAMPLES]]
-    except Exception as error:  # ONNX Runtime's errors share no base class
-        raise_if_ours(error)
-        raise InputError(f"The model cannot be calibrated on these samples: {first_line(error)}") from error
-    seen = {}
-    for number, name in enumerate(by_data):
-        lows, highs, means = (np.concatenate([run[3 * number + i] for run in runs]) for i in range(3))
-        if not all(np.isfinite(values).all() for values in (lows, highs, means)):
-            raise InputError(f"The samples make {name!r} NaN or infinite, so it cannot be quantised.")
-        seen[name] = _Seen(float(lows.min(initial=0)), float(highs.max(initial=0)), means.mean(axis=0).ravel())
-    return seen
+def _schemes(group: Group, evidence: Evidence, target: Target) -> list[Scheme]:
+    has_16_bits = not group.is_image and all(cpu.best_for("int16") for cpu in target.levels)
+    # Generated floats say little about real ones, so there the safer scheme is taken.
+    is_blind = not evidence.is_real and any(spec.dtype.startswith("float") for spec in evidence.specs)
+    allowed = {
+        Scheme.FIXED: evidence.is_real,
+        Scheme.ROW_8: bool(group.products) and not (is_blind and has_16_bits),
+        Scheme.ROW_16: has_16_bits,
+        Scheme.FLOAT: True,
+    }
+    return [scheme for scheme in Scheme if allowed[scheme]]
 
 
-def _round_without_bias(exact: np.ndarray, means: np.ndarray) -> np.ndarray:
-    """Rounds each row so that its errors, weighted by `means`, about cancel. The nearest ties go the other way."""
-    steps = exact.round()
-    errors = exact - steps
-    needed = (errors * means).sum(axis=1, keepdims=True)
-    gains = np.sign(errors) * means * np.sign(needed)
-    useful = (gains > 0) & (gains < 2 * np.abs(needed))
-    gains = np.where(useful, gains, 0)
-    order = np.argsort(np.where(useful, (0.5 - np.abs(errors)) / np.maximum(gains, 1e-30), np.inf), axis=1)
-    ranked, turned = np.take_along_axis(gains, order, axis=1), np.zeros(exact.shape, bool)
-    np.put_along_axis(turned, order, ranked.cumsum(axis=1) - ranked / 2 < np.abs(needed), axis=1)
-    return steps + np.sign(errors) * (turned & useful)
+def _rounding(group: Group, seen: Seen, fitted: bool, target: Target) -> Rounding:
+    """Weights are `fitted` to the data only where it is real, and where they serve no other data."""
+    peaks = np.maximum(seen.highs, -seen.lows) if fitted else None
+    factors = None if group.is_image else channel_factors([it.by_output() for it in group.products], peaks)
+    for_bytes = filter(None, (cpu.best_for("uint8") for cpu in target.levels))
+    return Rounding(group, seen, factors, fitted, limits_pairs=any(it.largest_pair for it in for_bytes))
 
 
-def _on_grid(weights: np.ndarray, means: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Gives int8 steps, and each output's scale.
-
-    Neighbours of one sign share the range, so that x86's instruction for bytes cannot saturate.
-    """
-    outputs, channels = weights.shape[:2]
-    parts = (weights, weights[:, :-1:2] + weights[:, 1::2])
-    unit = np.maximum(*(np.abs(part).reshape(outputs, -1).max(axis=1, keepdims=True) for part in parts)) / 127
-    exact = (weights.reshape(outputs, -1) / np.where(unit > 0, unit, 1)).clip(-127, 127)
-    groups = means.reshape(-1, channels)
-    means = groups.repeat(exact.shape[1] // channels, axis=1).repeat(outputs // len(groups), axis=0)
-    return _round_without_bias(exact, means).astype(np.int8).reshape(weights.shape), unit.ravel()
-
-
-def _rounded_up(scale: float) -> np.float32:
-    """To seven bits, since an exact scale would give away the largest value in the samples."""
-    fraction, exponent = math.frexp(scale)
-    return np.float32(math.ldexp(math.ceil(fraction * 128) / 128, exponent))
-
-
-def quantise(model: onnx.ModelProto, products: list[Product], samples: Sequence[Inputs]) -> None:
-    seen = _calibrate(model, products, samples)
-
-    def rounding(data: str, result: str) -> list[onnx.NodeProto]:
-        low = seen[data].low
-        scale = _rounded_up(max((seen[data].high - low) / 255, 1e-20))
-        grid = [f"{result}/scale", f"{result}/zero"]
-        values: list[np.ndarray] = [np.array(scale), np.array(round(-low / scale), np.uint8)]
-        model.graph.initializer.extend(map(numpy_helper.from_array, values, grid))
-        return [
-            helper.make_node("QuantizeLinear", [data, *grid], [f"{result}/steps"], f"{data} (quantised)"),
-            helper.make_node("DequantizeLinear", [f"{result}/steps", *grid], [result], f"{data} (dequantised)"),
-        ]
-
-    round_weights(model, products, lambda weights, data: _on_grid(weights, seen[data].means))
-    round_data(model, products, rounding)
+def quantise(
+    model: onnx.ModelProto, products: list[Product], evidence: Evidence, target: Target, bound: float
+) -> tuple[onnx.ModelProto, list[str]]:
+    """Returns the rounded model, and the layers that had to stay in float32."""
+    groups = group_products(model, products)
+    readers = Counter(product.weights.name for product in products)
+    choices = []
+    for group, seen in zip(groups, calibrate(model, groups, evidence.samples), strict=True):
+        fitted = evidence.is_real and all(readers[product.weights.name] == 1 for product in group.products)
+        choices.append(Choice(_rounding(group, seen, fitted, target), _schemes(group, evidence, target)))
+    schemes = choose_schemes(model, choices, evidence.samples, evidence.specs, GOAL * bound)
+    exact = [group for group, scheme in zip(groups, schemes, strict=True) if scheme is Scheme.FLOAT]
+    layers = [product.layer for group in exact for product in group.products]
+    if len(layers) == len(products):
+        raise GateError(
+            f"No layer can be rounded to int8 with the error safely within the limit of {bound:.3g} (--max-error). "
+            "Keep the model in float32, give more or better samples, or raise the limit. No artifact was written."
+        )
+    return with_schemes(model, choices, schemes), list(dict.fromkeys(layers))

@@ -1,9 +1,10 @@
-"""Finds the products of an ONNX graph that have weights, and gives them other operands."""
+"""Finds the products of an ONNX graph that have weights, and the tensors that they read."""
 
 from __future__ import annotations
 
+import math
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,10 +19,6 @@ from compiler.targets.instructions import DotProduct
 
 OPSET = 13  # the first with bfloat16
 
-# Takes weights as [outputs, channels, ...], and the name of the data that they multiply.
-# Gives the numbers to store in that shape, and a scale for each output if they are integers.
-Rounding = Callable[[np.ndarray, str], tuple[np.ndarray, np.ndarray | None]]
-
 
 @dataclass(frozen=True)
 class Product:
@@ -31,7 +28,32 @@ class Product:
 
     @property
     def channels(self) -> int:
-        return self.weights.dims[0 if self.transposed else 1]
+        return int(self.weights.dims[0 if self.transposed else 1])
+
+    @property
+    def layer(self) -> str:
+        return str(self.node.name).rpartition("#")[0] or str(self.node.name)
+
+    @property
+    def work_per_row(self) -> float:
+        """In multiply-adds, for each pixel or row of its data."""
+        strides = next((it.ints for it in self.node.attribute if it.name == "strides"), ())
+        return float(math.prod(self.weights.dims) / math.prod(strides))
+
+    def by_output(self) -> np.ndarray:
+        """The weights as [outputs, channels, ...]."""
+        weights = numpy_helper.to_array(self.weights)
+        return weights.T if self.transposed else weights
+
+
+@dataclass(frozen=True)
+class Group:
+    """A tensor, with the products that read it. One with none only passes from a convolution to a sum."""
+
+    data: str
+    products: list[Product]
+    is_image: bool  # the products are convolutions
+    is_positive: bool  # no element can be negative
 
 
 def simplify(model: onnx.ModelProto, folder: Path) -> onnx.ModelProto:
@@ -57,8 +79,12 @@ def simplify(model: onnx.ModelProto, folder: Path) -> onnx.ModelProto:
     return result
 
 
+def _attribute(node: onnx.NodeProto, name: str) -> int:
+    return next((int(it.i) for it in node.attribute if it.name == name), 0)
+
+
 def find_products(model: onnx.ModelProto, instruction: DotProduct) -> Iterator[Product]:
-    """Those in float32 whose channels suit the instruction. That leaves out depthwise convolutions."""
+    """Those in float32 whose channels suit the instruction. Depthwise convolutions suit any that takes integers."""
     constants = {tensor.name: tensor for tensor in model.graph.initializer}
     for node in model.graph.node:
         if node.op_type not in ("Conv", "MatMul", "Gemm") or node.domain or node.input[0] in constants:
@@ -66,44 +92,38 @@ def find_products(model: onnx.ModelProto, instruction: DotProduct) -> Iterator[P
         weights = constants.get(node.input[1])
         if weights is None or weights.data_type != onnx.TensorProto.FLOAT or 0 in weights.dims:
             continue
-        if node.op_type == "Conv" or len(weights.dims) == 2:
-            by_output = node.op_type == "Conv" or any(a.name == "transB" and a.i for a in node.attribute)
-            plain_conv = node.op_type == "Conv" and not any(a.name == "group" and a.i > 1 for a in node.attribute)
-            if instruction.takes((product := Product(node, weights, not by_output)).channels, plain_conv):
-                yield product
-
-
-def round_weights(model: onnx.ModelProto, products: list[Product], rounded: Rounding) -> None:
-    """Gives each product new weights. Those that products share are rounded once."""
-    done = set()
-    for product in products:
-        name = f"{product.weights.name}/rounded{int(product.transposed)}"
-        product.node.input[1] = name
-        if name in done:
+        is_conv = node.op_type == "Conv"
+        if not is_conv and (len(weights.dims) != 2 or _attribute(node, "transA")):
             continue
-        done.add(name)
-        weights = numpy_helper.to_array(product.weights)
-        stored, scales = rounded(weights.T if product.transposed else weights, product.node.input[0])
-        stored = stored.T if product.transposed else stored
-        if scales is None:
-            model.graph.initializer.append(numpy_helper.from_array(stored, name))
-        else:
-            parts = [f"{name}/steps", f"{name}/scales"]
-            model.graph.initializer.extend(map(numpy_helper.from_array, (stored, scales), parts))
-            dequantise = onnx.helper.make_node("DequantizeLinear", parts, [name], name, axis=int(product.transposed))
-            model.graph.node.insert(0, dequantise)
+        product = Product(node, weights, transposed=not is_conv and not _attribute(node, "transB"))
+        groups = _attribute(node, "group")
+        is_depthwise = product.channels == 1 and weights.dims[0] == groups > 1 and instruction.total == "int32"
+        if is_depthwise or instruction.takes(product.channels, is_conv and groups <= 1):
+            yield product
 
 
-def round_data(
-    model: onnx.ModelProto, products: list[Product], rounding: Callable[[str, str], list[onnx.NodeProto]]
-) -> None:
-    """`rounding` gives the nodes that lead from one name to another."""
-    chosen, done, nodes = {product.node.output[0] for product in products}, set(), []
-    for node in (onnx.NodeProto.FromString(node.SerializeToString()) for node in model.graph.node):
-        if node.output[0] in chosen:
-            data, node.input[0] = node.input[0], f"{node.input[0]}/rounded"
-            nodes += [] if data in done else rounding(data, node.input[0])
-            done.add(data)
-        nodes.append(node)
-    del model.graph.node[:]
-    model.graph.node.extend(nodes)
+def _is_positive(model: onnx.ModelProto, makers: Mapping[str, onnx.NodeProto], name: str) -> bool:
+    node = makers.get(name)
+    if node is None or node.op_type in ("Relu", "Sigmoid"):
+        return node is not None
+    if node.op_type == "Clip":
+        lowest = next((it for it in model.graph.initializer if it.name in node.input[1:2]), None)
+        return lowest is not None and bool(numpy_helper.to_array(lowest).min() >= 0)
+    keeps_signs = node.op_type in ("MaxPool", "AveragePool", "GlobalAveragePool", "Concat")
+    return keeps_signs and all(_is_positive(model, makers, operand) for operand in node.input)
+
+
+def _shortcuts(model: onnx.ModelProto, products: Sequence[Product]) -> Iterator[str]:
+    """Where two convolutions' results are added, the earlier has to be stored."""
+    order = {it.node.output[0]: number for number, it in enumerate(products) if it.node.op_type == "Conv"}
+    for node in model.graph.node:
+        if node.op_type == "Add" and all(name in order for name in node.input):
+            yield min(node.input, key=order.__getitem__)
+
+
+def group_products(model: onnx.ModelProto, products: Sequence[Product]) -> list[Group]:
+    members: dict[tuple[str, bool], list[Product]] = {(name, True): [] for name in _shortcuts(model, products)}
+    for product in products:
+        members.setdefault((product.node.input[0], product.node.op_type == "Conv"), []).append(product)
+    makers = {name: node for node in model.graph.node for name in node.output}
+    return [Group(data, its, is_image, _is_positive(model, makers, data)) for (data, is_image), its in members.items()]

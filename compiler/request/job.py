@@ -12,7 +12,7 @@ from typing import Any, TypeAlias, TypeVar
 from compiler.artifact.metadata import Metadata
 from compiler.errors import CompileError, InputError
 from compiler.request.compiler_options import CompilerOptions, read_options, with_options
-from compiler.request.defaults import DEFAULT_TIMEOUT, PRECISIONS
+from compiler.request.defaults import DEFAULT_MAX_ERROR, DEFAULT_TIMEOUT, PRECISIONS
 from compiler.request.frameworks import Framework, find_framework
 from compiler.request.input_config import InputConfig, read_config
 from compiler.request.quantities import read_amount, read_duration, read_memory, read_size
@@ -120,11 +120,18 @@ class Job:
         return None if self.sample_inputs is None else local(self.sample_inputs)
 
     @property
+    def error_bound(self) -> float | None:
+        """What int8 must stay under, which decides how it rounds each layer."""
+        if self.precision != "int8":
+            return None
+        return DEFAULT_MAX_ERROR if self.gates.error is None else self.gates.error
+
+    @property
     def conversion(self) -> str:
         """Jobs that agree on this can share one loaded and converted model."""
         loading = (self.framework, self.config, self.options.for_loaders, self.trust_model, self.limits)
         # Which layers are rounded, and how, depends on the CPU's instructions.
-        rounding = (self.target.cpu, self.options) if self.reduced_precision else None
+        rounding = (self.target.levels, self.options, self.error_bound) if self.reduced_precision else None
         return repr((self.model, self.sample_inputs, self.precision, rounding, *loading))
 
 

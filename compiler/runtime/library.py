@@ -36,10 +36,10 @@ _FIRST_RUNTIMES = {
 _libraries: dict[str, ctypes.CDLL] = {}
 
 
-def _span(image: bytes, start: int, size: int) -> bytes:
+def _span(image: bytes, start: int, size: int) -> slice:
     if start + size > len(image):
         raise ValueError("the library is truncated")
-    return image[start : start + size]
+    return slice(start, start + size)
 
 
 def _elf_parts(image: bytes) -> Iterator[object]:
@@ -58,7 +58,7 @@ def _elf_parts(image: bytes) -> Iterator[object]:
         if kind == 1:  # PT_LOAD. The other kinds point into these.
             headers = 0 if start else table + count * entry_bytes
             yield alignment, size
-            yield _span(image, start, size)[headers:]
+            yield slice(start + min(headers, size), _span(image, start, size).stop)
 
 
 def _mach_o_parts(image: bytes) -> Iterator[object]:
@@ -78,8 +78,8 @@ def _mach_o_parts(image: bytes) -> Iterator[object]:
                 yield address, size
                 yield _span(image, start, size) if start else b""
         elif kind in (0x80000022, 0x80000033, 0x80000034):  # LC_DYLD_INFO_ONLY, exports and chained fixups
-            for start, size in struct.iter_unpack("<II", _span(image, at + 8, length - 8)):
-                yield _span(image, start, size).rstrip(b"\0")
+            for start, size in struct.iter_unpack("<II", image[_span(image, at + 8, length - 8)]):
+                yield _span(image, start, len(image[_span(image, start, size)].rstrip(b"\0")))
         at += length
 
 
@@ -87,7 +87,7 @@ def _pe_parts(image: bytes) -> Iterator[object]:
     """The sections and the addresses of the loader's tables. Signing adds a table, and changes the checksum."""
     (at,) = struct.unpack_from("<I", image, 60)
     machine, count, optional_bytes = struct.unpack_from("<HH12xH", image, at + 4)
-    optional = _span(image, at + 24, optional_bytes)
+    optional = image[_span(image, at + 24, optional_bytes)]
     tables = optional[-128:]
     base = optional[24:32] if optional[1] == 2 else optional[28:32]
     yield machine, base, optional[16:20]  # the last is the entry point
@@ -96,7 +96,32 @@ def _pe_parts(image: bytes) -> Iterator[object]:
         section = at + 24 + optional_bytes + 40 * entry
         room, address, size, start, permissions = struct.unpack_from("<8xIIII15xB", image, section)
         yield room, address, permissions
-        yield _span(image, start, size)[:room]
+        yield slice(start, min(_span(image, start, size).stop, start + room))
+
+
+def _loaded_parts(image: bytes) -> list[object]:
+    """Slices of the content, and the values of the fields that describe them."""
+    readers = {b"\x7fE": _elf_parts, b"\xcf\xfa": _mach_o_parts, b"MZ": _pe_parts}
+    try:
+        return list(readers[image[:2]](image))
+    except (LookupError, struct.error) as error:
+        raise ValueError("it is not a library") from error
+
+
+def _elf_headers(image: bytes) -> Iterator[slice]:
+    """Those that the loader trusts: the file's own, and those of the loaded and the dynamic segments."""
+    wide = image[4] == 2
+    table, entry_bytes, count = struct.unpack_from("<32xQ14xHH" if wide else "<28xI10xHH", image)
+    yield from (slice(0, 40), slice(48, 58)) if wide else (slice(0, 32), slice(36, 46))
+    for at in range(table, table + count * entry_bytes, entry_bytes):
+        is_placed = struct.unpack_from("<I", image, at)[0] in (1, 2)
+        yield slice(at, at + (entry_bytes if is_placed else 4))
+
+
+def loaded_spans(image: bytes) -> list[slice]:
+    """The parts of a library that stripping and signing leave as they are, and where they are."""
+    headers = _elf_headers(image) if image.startswith(b"\x7fE") else ()
+    return [*headers, *(part for part in _loaded_parts(image) if isinstance(part, slice))]
 
 
 def loaded_digest(image: bytes) -> str:
@@ -104,13 +129,10 @@ def loaded_digest(image: bytes) -> str:
 
     Raises ValueError if `image` is not a whole library.
     """
-    readers = {b"\x7fE": _elf_parts, b"\xcf\xfa": _mach_o_parts, b"MZ": _pe_parts}
     digest = hashlib.sha256()
-    try:
-        for part in readers[image[:2]](image):
-            digest.update(part if isinstance(part, bytes) else repr(part).encode())
-    except (LookupError, struct.error) as error:
-        raise ValueError("it is not a library") from error
+    for part in _loaded_parts(image):
+        content = image[part] if isinstance(part, slice) else part
+        digest.update(content if isinstance(content, bytes) else repr(content).encode())
     return "sha256:" + digest.hexdigest()
 
 

@@ -43,6 +43,7 @@ WEIGHTS_FILE = "compiled.params"
 CHECK_FILE = "check.npz"
 TOKENIZER_FILE = "tokenizer.json"
 GENERATION_HEADER = "neo_generate.h"
+LEVEL_VARIABLE = "NEO_CPU_LEVEL"
 MAIN_ENTRY = "main"
 WIDE_ENTRY = "float64"
 BROADCASTING_ENTRY = "broadcasting"
@@ -67,15 +68,6 @@ def needed_files(metadata: Mapping[str, Any]) -> list[str]:
     """Lists those that it reads from this one."""
     has_tokenizer = "Generation" in metadata and TOKENIZER_FILE in metadata["Digests"]
     return [*loaded_files(metadata["Requirements"]["System"]), *[TOKENIZER_FILE] * has_tokenizer]
-
-
-def artifact_files(metadata: Mapping[str, Any]) -> list[str]:
-    """Lists every file in the archive's order. The metadata is first, so that reading it unpacks nothing else."""
-    tokenizer = [TOKENIZER_FILE] * (TOKENIZER_FILE in metadata["Digests"])
-    headers = ["dlr.h", *[GENERATION_HEADER] * ("Generation" in metadata)]
-    return list(
-        dict.fromkeys([METADATA_FILE, *tokenizer, CHECK_FILE, "neo_runtime.py", *headers, *needed_files(metadata)])
-    )
 
 
 class _Inflated:
@@ -208,7 +200,7 @@ def read_metadata(artifact: str | os.PathLike[str]) -> dict[str, Any]:
     return metadata
 
 
-def _check_machine(needs: Mapping[str, Any]) -> None:
+def check_machine(needs: Mapping[str, Any]) -> None:
     """By this Python's own width, since a 32-bit system may have a 64-bit kernel."""
     system = "Android" if hasattr(sys, "getandroidapilevel") else platform.system()
     machine, wide = platform.machine().lower(), sys.maxsize > 2**32
@@ -280,7 +272,7 @@ class LoadedArtifact:
             _forks.models.add(self)
         self.metadata = read_metadata(path)
         self._check_kind()
-        _check_machine(self.metadata["Requirements"])
+        check_machine(self.metadata["Requirements"])
         runtime = runtime_file(platform.system())
         if path.is_file():
             self._load_archive(path, runtime)
@@ -359,6 +351,15 @@ class LoadedArtifact:
         count = ctypes.c_int()
         self._call("NeoGetNumThreads", ctypes.byref(count))
         return count.value
+
+    @property
+    def cpu_level(self) -> str | None:
+        """The kind of CPU whose code is in use, such as "avx2". An artifact of format 1 does not say."""
+        if not hasattr(self._library, "NeoGetCpuLevel"):
+            return None
+        level = ctypes.c_char_p()
+        self._call("NeoGetCpuLevel", ctypes.byref(level))
+        return (level.value or b"").decode()
 
     def close(self) -> None:
         with self._lock:

@@ -22,7 +22,7 @@ import numpy as np
 from compiler.artifact.row_axis import RowAxis, find_row_axis
 from compiler.runtime.failures import ModelError
 from compiler.runtime.generator import Generator, open_artifact
-from compiler.runtime.neo_runtime import CODE_FILE, WEIGHTS_FILE, _check_machine, read_metadata
+from compiler.runtime.neo_runtime import CODE_FILE, WEIGHTS_FILE, check_machine, read_metadata
 from compiler.serving.failures import BadArtifact, Refusal, as_refusal
 from compiler.system.heap import trim_heap
 from compiler.system.retries import retry
@@ -37,7 +37,7 @@ Listener = Callable[[str, str, str], None]  # takes a model's name, "loaded", "l
 
 def check_runs_here(artifact: Path) -> None:
     """What can be known without loading it."""
-    _check_machine(read_metadata(artifact)["Requirements"])
+    check_machine(read_metadata(artifact)["Requirements"])
 
 
 def check_loads(artifact: Path, memory: Memory) -> None:

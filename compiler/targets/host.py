@@ -9,8 +9,10 @@ from functools import cache
 from pathlib import Path
 
 from compiler.errors import InputError
-from compiler.targets.cpus import FAMILIES, KIB, ZEN4, Cpu
+from compiler.targets.cpus import AVX512_BF16, AVX512_VNNI, FAMILIES, KIB, ZEN4, Cpu
 
+_COOPER_LAKE_MODEL = "85"
+_ZEN4_FAMILY = "25"
 _KERNEL_SPELLING = {
     "sse3": "pni",
     "sse4.1": "sse4_1",
@@ -19,8 +21,9 @@ _KERNEL_SPELLING = {
     "avx512vnni": "avx512_vnni",
     "avx512bf16": "avx512_bf16",
     "dotprod": "asimddp",
-    "fp16": "asimdhp",
-    "rdm": "asimdrdm",
+    "avxvnni": "avx_vnni",
+    "amx-int8": "amx_int8",
+    "amx-bf16": "amx_bf16",
 }
 
 
@@ -63,11 +66,19 @@ def _cache_bytes(level: int, default: int) -> int:
     return default
 
 
+def _for_this_core(cpu: Cpu) -> Cpu:
+    """Of Intel's cores, only Cooper Lake gains from vdpbf16ps. Later ones list it even where AMX is hidden."""
+    if cpu != AVX512_BF16:
+        return cpu
+    if _described("vendor_id") == "GenuineIntel":
+        return cpu if _described("model\t") == _COOPER_LAKE_MODEL else AVX512_VNNI
+    return ZEN4 if _described("cpu family") == _ZEN4_FAMILY else cpu
+
+
 @cache
 def host_cpu() -> Cpu:
     """The best row that runs here, with this machine's own cache sizes."""
-    zen = (_described("vendor_id"), _described("cpu family")) == ("AuthenticAMD", "25")  # Zen 3 or 4
-    for cpu in (*[ZEN4] * zen, *FAMILIES.get(platform.machine(), ())):
+    for cpu in map(_for_this_core, FAMILIES.get(platform.machine(), ())):
         if runs_here(cpu):
             return replace(cpu, l1_bytes=_cache_bytes(1, cpu.l1_bytes), l2_bytes=_cache_bytes(2, cpu.l2_bytes))
     raise InputError(

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import re
+
 from compiler.errors import InputError, did_you_mean
 from compiler.targets.host import host_cpu
 from compiler.targets.table import ACCELERATOR_NAMES, DEVICES, PLATFORMS, REFUSALS, Refusal, Target
+
+_INSTANCE_TYPE = re.compile(r"^ML\.([\w-]+)(?:\.(?:\d*X?LARGE|MEDIUM))?$")  # such as ml.c5.xlarge
 
 
 def all_targets() -> list[Target]:
@@ -28,7 +32,7 @@ def _refusal(name: str) -> Refusal | None:
 
 def find_target(name: str) -> Target:
     known = {target.name.upper(): target for target in all_targets()}
-    wanted = name.strip().upper()
+    wanted = _INSTANCE_TYPE.sub(r"ML_\1", name.strip().upper())
     if wanted in known:
         return known[wanted]
     if refusal := _refusal(wanted):

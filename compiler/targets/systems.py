@@ -23,9 +23,14 @@ class Architecture:
         return _RUNTIME_NAMES.get(self.system, "libdlr.so")
 
     @property
+    def self_test_name(self) -> str | None:
+        """An Android app cannot run a program of its own, so there it calls the runtime."""
+        return {"Windows": "self_test.exe", "Android": None}.get(self.system, "self_test")
+
+    @property
     def zig_cpu(self) -> str:
         """For the runtime, which must load on any CPU in order to say what that one lacks."""
-        return "baseline-neon-d32" if self.name == "armv7" else "baseline"
+        return {"armv7": "baseline-neon-d32", "aarch64": "baseline+fix_cortex_a53_835769"}.get(self.name, "baseline")
 
     @property
     def is_musl(self) -> bool:

@@ -20,6 +20,8 @@ from compiler.version import PACKAGE_FOLDER
 
 RUNTIME_SOURCES = PACKAGE_FOLDER / "runtime" / "c"
 _DRIVER_HEADERS = PACKAGE_FOLDER / "codegen"
+_ERRATUM_OPTIONS = Path(__file__).with_name("cortex_a53.rsp")
+_SELF_TEST_SOURCE = Path(__file__).with_name("self_test_program.c")
 _ZIG = Path(ziglang.__file__).with_name("zig")
 _ANDROID_PARTS = ("libc", "libm", "libdl", "crtbegin_so", "crtend_so")
 _KERNEL_HEADERS = {"x86_64": "x86", "armv7": "arm"}
@@ -60,10 +62,27 @@ def _run_zig(cpu: Cpu, arguments: Sequence[str | Path], beside: Path, one_off: b
         raise error
 
 
+def _erratum_flags(cpu: Cpu) -> list[str]:
+    """zig refuses lld's option for Cortex-A53's erratum 843419, so it goes in a response file, which lld expands."""
+    architecture = cpu.architecture
+    may_be_a53 = architecture.name == "aarch64" and architecture.system != "Darwin"
+    return ["-Xlinker", "-u", "-Xlinker", f"@{_ERRATUM_OPTIONS}"] if may_be_a53 else []
+
+
 def run_cc(cpu: Cpu, arguments: Sequence[str | Path], output: Path, one_off: bool = False, **settings: str) -> None:
     """Builds for the architecture's baseline CPU."""
     baseline = ["-target", cpu.architecture.zig_triple, f"-mcpu={cpu.architecture.zig_cpu}"]
-    command: list[str | Path] = ["cc", *baseline, "-std=gnu11", "-s", f"-I{RUNTIME_SOURCES}", *arguments, "-o", output]
+    command: list[str | Path] = [
+        "cc",
+        *baseline,
+        *_erratum_flags(cpu),
+        "-std=gnu11",
+        "-s",
+        f"-I{RUNTIME_SOURCES}",
+        *arguments,
+        "-o",
+        output,
+    ]
     _run_zig(cpu, command, output.parent, one_off, **settings)
 
 
@@ -101,10 +120,17 @@ def _link_library(cpu: Cpu, flags: Sequence[str], files: Sequence[Path], output:
         run_cc(cpu, arguments, output, one_off=True, ZIG_LIBC=str(_write_android_libc(cpu, Path(folder))))
 
 
+def android_library_name(digest: bytes) -> str:
+    """Android installs only libraries with such names, and older versions know a library by its name alone."""
+    return f"libneo_{digest[:8].hex()}.so"
+
+
 def link_model(cpu: Cpu, driver: Path, kernels: Sequence[Path], digest: bytes, output: Path) -> None:
     define = f"-DNEO_DIGEST={','.join(map(str, digest))}"
     # The driver is straight-line code that runs once per call; optimising it would only cost time.
     flags = ["-O0", "-fno-sanitize=undefined", "-fno-stack-protector", f"-I{_DRIVER_HEADERS}", define]
+    if cpu.architecture.system == "Android":
+        flags.append(f"-Wl,-soname,{android_library_name(digest)}")
     _link_library(cpu, flags, [driver, *kernels], output, is_model=True)
 
 
@@ -112,9 +138,16 @@ def link_runtime(cpu: Cpu, output: Path) -> None:
     _link_library(cpu, ["-O2", "-DNEO_BUILDING_RUNTIME"], sorted(RUNTIME_SOURCES.glob("*.c")), output, is_model=False)
 
 
+def link_self_test(cpu: Cpu, output: Path) -> None:
+    """It opens the runtime by name, so that it is the same for every artifact, and comes from the cache."""
+    architecture = cpu.architecture
+    libraries = ["-dynamic", "-ldl"] if architecture.system == "Linux" else []
+    run_cc(cpu, ["-O1", f'-DNEO_RUNTIME_NAME="{architecture.runtime_name}"', _SELF_TEST_SOURCE, *libraries], output)
+
+
 def _fill_cache(cpu: Cpu, cache: Path) -> None:
     """Links one of each thing that a job links, unless that has been done for these sources."""
-    sources = sorted([_ZIG, Path(__file__), *RUNTIME_SOURCES.rglob("*.[ch]")])
+    sources = sorted([_ZIG, Path(__file__), _SELF_TEST_SOURCE, *RUNTIME_SOURCES.rglob("*.[ch]")])
     versions = [(path, path.stat().st_size, path.stat().st_mtime) for path in sources]
     stamp = cache / f"filled-{hashlib.sha256(repr(versions).encode()).hexdigest()}"
     if stamp.exists():
@@ -125,6 +158,8 @@ def _fill_cache(cpu: Cpu, cache: Path) -> None:
         runtime = Path(folder, cpu.architecture.runtime_name)
         link_runtime(cpu, runtime)
         link_model(cpu, program, [], b"\0", Path(folder, "compiled.so"))
+        if name := cpu.architecture.self_test_name:
+            link_self_test(cpu, Path(folder, name))
         if cpu.architecture.system in ("Linux", "Windows"):  # an emulator runs a program
             run_cc(cpu, ["-O1", program, runtime], Path(folder, "program.exe"), one_off=True)
     stamp.touch()

@@ -20,7 +20,7 @@ from compiler.verify.cases import Case
 from compiler.verify.expected import Expected, expected_outputs
 from compiler.verify.judge import HALF_TOLERANCE, TOLERANCE, Agreement, Judge
 from compiler.verify.near_ties import NearTies, has_steps
-from compiler.verify.runners import Run, Runner, choose_runner, runner_for_hard_cases
+from compiler.verify.runners import Run, Runner, at_level, choose_runner, runner_for_hard_cases
 
 
 @dataclass
@@ -99,13 +99,15 @@ def _may_round_otherwise(source: SourceModel, case: Case) -> bool:
     return has_steps(source.graph) or any(np.abs(output).max(initial=0) < TOLERANCE for output in floats)
 
 
-def check(source: SourceModel, build: Build, samples: Sequence[Inputs], work: Path, progress: Progress) -> Verdict:
-    ties = NearTies(source.graph, source.folder)
-    tolerance = _tolerance(build.graph)
-    expected = expected_outputs(source, build, samples, ties, half=tolerance == HALF_TOLERANCE)
-    names = [name for name, _ in build.graph.outputs]
-    has_data_sizes = any(node.symbols_set() for node in build.graph.walk())
-    judge = Judge(names, expected.reference, tolerance, ties, has_data_sizes)
+@dataclass(frozen=True)
+class _LevelCheck:
+    runner: Runner
+    hard_runner: Runner
+    ordinary: _Findings
+    hard: _Findings
+
+
+def _check_level(build: Build, expected: Expected, judge: Judge, work: Path, progress: Progress) -> _LevelCheck:
     try:
         runner = choose_runner(build, expected.ordinary, work, progress)
         ordinary = _run_cases(runner, judge, progress)
@@ -115,17 +117,45 @@ def check(source: SourceModel, build: Build, samples: Sequence[Inputs], work: Pa
         raise VerificationError(f"The artifact fails where {expected.reference} succeeds: {error}") from error
     if not ordinary.agreed:
         raise VerificationError("Rounding alone decides the outputs' sizes on these inputs. Give --sample-inputs.")
+    return _LevelCheck(runner, hard_runner, ordinary, hard)
 
-    for case in ordinary.cases:
-        if runner.mode == "host-twin" and _may_round_otherwise(source, case):
-            case.slack = case.slack or ties.slack(case.inputs)
+
+def check(
+    source: SourceModel, builds: Sequence[Build], samples: Sequence[Inputs], work: Path, progress: Progress
+) -> Verdict:
+    """`builds` are one entry at each level. The record describes the first, and has the largest error of any."""
+    build = builds[0]
+    ties = NearTies(source.graph, source.folder)
+    tolerance = _tolerance(build.graph)
+    expected = expected_outputs(source, build, samples, ties, half=tolerance == HALF_TOLERANCE)
+    names = [name for name, _ in build.graph.outputs]
+    has_data_sizes = any(node.symbols_set() for node in build.graph.walk())
+    judge = Judge(names, expected.reference, tolerance, ties, has_data_sizes)
+
+    first = _check_level(build, expected, judge, work, progress)
+    record = _record(first.runner.mode, tolerance, expected, first.ordinary, first.hard)
+    modes = {build.target.cpu.level: first.runner.mode}
     # Hard cases are sensitive to rounding, so the self-test gets them only where it will round as they were run.
-    same_bits = hard_runner.mode != "host-twin" and build.target.gpu is None
+    same_bits = first.hard_runner.mode != "host-twin" and build.target.gpu is None
+    for other in builds[1:]:
+        with at_level(other.target.cpu):
+            found = _check_level(other, expected, judge, work, progress)
+        error = _record(found.runner.mode, tolerance, expected, found.ordinary, found.hard)["Error"]
+        record["Error"] = max(record["Error"] or 0.0, error or 0.0)
+        modes[other.target.cpu.level] = found.runner.mode
+        same_bits &= found.hard_runner.mode != "host-twin"
+        del found  # and so its prepared weights leave memory
+    if len(builds) > 1:
+        record["Levels"] = modes
+
+    for case in first.ordinary.cases:
+        if "host-twin" in modes.values() and _may_round_otherwise(source, case):
+            case.slack = case.slack or ties.slack(case.inputs)
     failing = dict.fromkeys(statement.message for statement in walk(build.program.body) if isinstance(statement, Fail))
     return Verdict(
-        record=_record(runner.mode, tolerance, expected, ordinary, hard),
-        cases=[*ordinary.cases, *(hard.cases if same_bits else ())],
-        notes=[*runner.notes, *(f"A run will fail in {message}." for message in failing)],
-        hard=hard.cases,
-        quick_run=None if hard_runner.mode == "emulated" else hard_runner.run,
+        record=record,
+        cases=[*first.ordinary.cases, *(first.hard.cases if same_bits else ())],
+        notes=[*first.runner.notes, *(f"A run will fail in {message}." for message in failing)],
+        hard=first.hard.cases,
+        quick_run=None if first.hard_runner.mode == "emulated" else first.hard_runner.run,
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import os
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +12,7 @@ import numpy as np
 
 from compiler.artifact.samples import Inputs
 from compiler.runtime import ModelError
-from compiler.runtime.neo_runtime import MAIN_ENTRY
+from compiler.runtime.neo_runtime import LEVEL_VARIABLE, MAIN_ENTRY
 from compiler.targets import Cpu
 from compiler.targets.emulators import emulator_command
 from compiler.toolchain.zig import run_cc
@@ -22,12 +23,14 @@ class EmulatedProgram:
 
     def __init__(self, cpu: Cpu, source: str, artifact: Path, work: Path) -> None:
         self.artifact = artifact
+        self.settings = os.environ | {LEVEL_VARIABLE: cpu.level}
         program = work / ("replay.exe" if cpu.architecture.system == "Windows" else "replay")
         run_cc(cpu, ["-O1", Path(__file__).with_name(source), artifact / cpu.architecture.runtime_name], program)
         self.command = [*(emulator_command(cpu) or ()), str(program), "."]
 
     def run(self, given: bytes, *arguments: str) -> bytes:
-        done = subprocess.run([*self.command, *arguments], input=given, capture_output=True, cwd=self.artifact)
+        command = [*self.command, *arguments]
+        done = subprocess.run(command, input=given, capture_output=True, cwd=self.artifact, env=self.settings)
         if done.returncode:
             last_words = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
             raise ModelError(f"{last_words} (under {Path(self.command[0]).name}, with status {done.returncode})")

@@ -3,27 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
 
+from compiler.artifact.measures import condensed, divergences, logit_errors
 from compiler.artifact.metadata import Metadata, Mode, Verification
-from compiler.codegen.build import generate, link
+from compiler.codegen.levels import Level
 from compiler.errors import InputError, VerificationError
 from compiler.loaders.source import ScoredText, SourceGenerator
-from compiler.lowering.program import Program
 from compiler.packaging.metadata import requirements, write_metadata
 from compiler.precision.transformer_in_numpy import simulated_logits
 from compiler.runtime import Generator, ModelError, Status
 from compiler.runtime.search_options import UNSET
-from compiler.runtime.self_test import condensed, divergences, logit_errors
 from compiler.system.heap import trim_heap
-from compiler.targets import Device, Target, host_cpu, runs_here
+from compiler.targets import Cpu
 from compiler.targets.emulators import emulator_command
 from compiler.verify.emulator import EmulatedProgram
-from compiler.verify.runners import MAX_EMULATED_WORK, twin_note
+from compiler.verify.runners import MAX_EMULATED_WORK, at_level, link_twin, load_level, own_level_first, twin_note
 
 TOLERANCE = 2e-4
 STORED_LOGITS = 32  # of each row, for the self-test
@@ -41,10 +41,13 @@ class GeneratorVerdict:
 @dataclass(frozen=True)
 class GeneratorBuild:
     source: SourceGenerator
-    programs: Sequence[Program]
-    target: Target
+    level: Level
     folder: Path
     metadata: Metadata
+
+    @property
+    def cpu(self) -> Cpu:
+        return self.level.target.cpu
 
 
 def _vector_operations(build: GeneratorBuild, texts: Sequence[ScoredText]) -> int:
@@ -53,15 +56,20 @@ def _vector_operations(build: GeneratorBuild, texts: Sequence[ScoredText]) -> in
         rows * columns for layer in network.named_layers().values() for rows, columns in (it.shape for it in layer)
     )
     heard = network.encoder.limit if network.encoder and network.speech else 0
-    return weights * sum((heard or len(text.input)) + len(text.target) for text in texts) // build.target.cpu.lanes(4)
+    return weights * sum((heard or len(text.input)) + len(text.target) for text in texts) // build.cpu.lanes(4)
+
+
+def _language_and_task(source: SourceGenerator) -> tuple[int, int]:
+    """Whisper's tokens for those in which it is checked."""
+    language = min(source.settings.get("Languages", {}).values(), default=UNSET)
+    task = source.search.defaults["task"]
+    return language, source.settings.get("Tasks", {}).get("transcribe", UNSET) if task == UNSET else task
 
 
 def _emulated(build: GeneratorBuild, work: Path) -> Score:
-    program = EmulatedProgram(build.target.cpu, "replay_generator.c", build.folder, work)
+    program = EmulatedProgram(build.cpu, "replay_generator.c", build.folder, work)
     settings, width = build.source.settings, build.source.network.target_size
-    language = min(settings.get("Languages", {}).values(), default=UNSET)
-    task = build.source.search.defaults["task"]
-    task = settings.get("Tasks", {}).get("transcribe", UNSET) if task == UNSET else task
+    language, task = _language_and_task(build.source)
 
     def score(pairs: Pairs) -> list[np.ndarray]:
         parts = [np.array([language, task, len(pairs)], np.int32)]
@@ -75,15 +83,14 @@ def _emulated(build: GeneratorBuild, work: Path) -> Score:
 
 
 def _twin(build: GeneratorBuild, work: Path) -> Path:
-    target = replace(build.target, cpu=build.target.cpu.in_instructions_of(host_cpu()))
-    link(generate(build.programs, target, work / "twin-objects"), target.cpu, work / "twin")
-    metadata: Metadata = {**build.metadata, "Requirements": requirements(target, Device.CPU), "Digests": {}}
-    write_metadata(metadata, work / "twin")
-    return work / "twin"
+    folder = work / f"twin-{build.cpu.level}"
+    twin = link_twin(build.level, folder)
+    metadata: Metadata = {**build.metadata, "Requirements": requirements([twin]), "Digests": {}}
+    write_metadata(metadata, folder)
+    return folder
 
 
-def _open(folder: Path) -> Score:
-    model = Generator(folder)
+def _scorer(model: Generator) -> Score:
     try:
         model._submit([], {})
     except ModelError as error:
@@ -92,14 +99,13 @@ def _open(folder: Path) -> Score:
 
 
 def _choose_runner(build: GeneratorBuild, texts: Sequence[ScoredText], work: Path) -> tuple[Mode, Score, list[str]]:
-    cpu = build.target.cpu
-    if runs_here(cpu):
-        write_metadata(build.metadata, build.folder)
-        return "native", _open(build.folder), []
+    write_metadata(build.metadata, build.folder)
+    if model := load_level(Generator, build.folder, build.cpu):
+        return "native", _scorer(model), []
     affordable = _vector_operations(build, texts) <= MAX_EMULATED_WORK
-    if emulator_command(cpu) and affordable:
+    if emulator_command(build.cpu) and affordable:
         return "emulated", _emulated(build, work), []
-    return "host-twin", _open(_twin(build, work)), [twin_note(cpu, affordable)]
+    return "host-twin", _scorer(Generator(_twin(build, work))), [twin_note(build.cpu, affordable)]
 
 
 def _require_close(actual: np.ndarray, expected: np.ndarray, library: str) -> float:
@@ -121,12 +127,9 @@ def _stored(texts: Sequence[ScoredText], pairs: Pairs) -> dict[str, np.ndarray]:
     return arrays
 
 
-def check_generator(
-    build: GeneratorBuild, texts: list[ScoredText], bound: float | None, work: Path
-) -> GeneratorVerdict:
-    """`bound` is on the mean divergence of a rounded model."""
-    source = build.source
-    pairs = [(it.input, [*(it.start if source.settings.get("NeedsStart") else ()), *it.target]) for it in texts]
+def _scores(
+    build: GeneratorBuild, texts: list[ScoredText], pairs: Pairs, work: Path
+) -> tuple[Mode, list[np.ndarray], list[str]]:
     trim_heap()
     mode, score, notes = _choose_runner(build, texts, work)
     try:
@@ -135,27 +138,54 @@ def check_generator(
     except ModelError as error:
         if error.status is Status.NO_RESOURCES:
             raise MemoryError(str(error)) from error
-        raise VerificationError(f"The artifact failed on a text that {source.library} takes: {error}") from error
-    del score  # and so the artifact's weights leave memory
-    trim_heap()
-    expected = [text.logits for text in texts]
+        raise VerificationError(f"The artifact failed on a text that {build.source.library} takes: {error}") from error
     if not np.array_equal(alone, together[0]):
         raise VerificationError("A text's logits in a batch differ from those that it has alone.")
+    return mode, together, notes
 
+
+def _error(logits: list[np.ndarray], texts: list[ScoredText], bound: float | None, library: str) -> float:
+    expected = [text.logits for text in texts]
+    if bound is None:
+        return max(_require_close(*pair, library) for pair in zip(logits, expected, strict=True))
+    divergence = float(np.hstack(list(map(divergences, logits, expected))).mean())
+    if not divergence <= bound:
+        raise VerificationError(
+            f"The logits diverge from those of {library} by {divergence:.2g}, over the bound of {bound}."
+        )
+    return divergence
+
+
+def check_generator(
+    build: GeneratorBuild, levels: Sequence[Level], texts: list[ScoredText], bound: float | None, work: Path
+) -> GeneratorVerdict:
+    """`bound` is on the mean divergence of a rounded model."""
+    source = build.source
+    pairs = [(it.input, [*(it.start if source.settings.get("NeedsStart") else ()), *it.target]) for it in texts]
+    # The bound would hide a small fault in reading the model, so that is checked without rounding.
+    for text in texts if bound else ():
+        _require_close(simulated_logits(source.network, {}, [text]), text.logits, source.library)
+
+    modes: dict[str, Mode] = {}
+    errors = []
+    notes = []
+    for level in own_level_first(levels):
+        with at_level(level.target.cpu) if modes else nullcontext():
+            modes[level.target.cpu.level], logits, remarks = _scores(replace(build, level=level), texts, pairs, work)
+            errors.append(_error(logits, texts, bound, source.library))
+        notes.append(remarks)
+        del logits
+    trim_heap()
+
+    mode = next(iter(modes.values()))
     record = Verification(
-        Mode=mode, Reference=source.library, Error=0, Tolerance=bound or TOLERANCE, Samples=len(texts)
+        Mode=mode, Reference=source.library, Error=max(errors), Tolerance=bound or TOLERANCE, Samples=len(texts)
     )
     record["NearTies"] = 0
-    if bound is None:
-        record["Error"] = max(_require_close(*pair, source.library) for pair in zip(together, expected, strict=True))
-    else:
-        # The bound would hide a small fault in reading the model, so that is checked without rounding.
-        for text in texts:
-            _require_close(simulated_logits(source.network, {}, [text]), text.logits, source.library)
-        divergence = float(np.hstack(list(map(divergences, together, expected))).mean())
-        record["Error"] = record["Divergence"] = divergence
-        if not divergence <= bound:
-            raise VerificationError(
-                f"The logits diverge from those of {source.library} by {divergence:.2g}, over the bound of {bound}."
-            )
-    return GeneratorVerdict(record, _stored(texts, pairs), notes)
+    if bound:
+        record["Divergence"] = max(errors)
+    if len(levels) > 1:
+        record["Levels"] = modes
+    language, task = _language_and_task(source)
+    settings = {"language": np.array(language), "task": np.array(task), "by_divergence": np.array(bool(bound))}
+    return GeneratorVerdict(record, settings | _stored(texts, pairs), notes[0])

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from compiler.artifact.measures import element_errors
 from compiler.artifact.signature import show_shape
 from compiler.errors import VerificationError
-from compiler.runtime.self_test import element_errors
 from compiler.verify.cases import Case
 from compiler.verify.near_ties import PAIRS, NearTies
 

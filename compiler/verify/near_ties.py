@@ -16,8 +16,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+from compiler.artifact.measures import element_errors
 from compiler.artifact.samples import Inputs
-from compiler.runtime.self_test import element_errors
 from compiler.system.blame import raise_if_ours
 from compiler.verify.noise import SIGN, open_graph, with_noise
 

@@ -5,30 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from compiler.errors import InputError
 from compiler.loaders.onnx_reference import open_converted_reference
 from compiler.loaders.source import Reference, SourceModel
+from compiler.precision.answers import changed_answers, largest_error
 from compiler.precision.reduce import Reduction
-from compiler.verify.answers import changed_answers
 from compiler.verify.cases import Case, answer
 from compiler.verify.check import Verdict
 from compiler.verify.judge import TOLERANCE, Judge
 from compiler.verify.near_ties import NearTies
-
-
-def _distance(pairs: Sequence[tuple[np.ndarray, np.ndarray]]) -> float:
-    """Of one output, over every case. Where a shape or a NaN differs, all of it is wrong."""
-    if any(a.shape != b.shape for a, b in pairs):
-        return 1.0
-    ours, theirs = (np.concatenate([x.ravel() for x in side]) for side in zip(*pairs, strict=True))
-    if theirs.dtype.kind != "f":
-        return float((ours != theirs).sum() / max(ours.size, 1))
-    if ((finite := np.isfinite(theirs)) != np.isfinite(ours)).any():
-        return 1.0
-    ours, theirs = ours[finite].astype(np.float64), theirs[finite].astype(np.float64)
-    return float(np.linalg.norm(ours - theirs) / (np.linalg.norm(theirs) or 1))
 
 
 def _check_conversion(source: SourceModel, reference: Reference, cases: Sequence[Case]) -> None:
@@ -56,9 +41,9 @@ def record_precision_error(reduction: Reduction, verdict: Verdict) -> None:
     theirs = [answer(reference, sample, from_user=bool(samples)).outputs for sample in inputs]
     if not reference.name.startswith("ONNX Runtime"):
         _check_conversion(exact, reference, [ordinary[0], *verdict.hard])
-    by_sample = (zip(a, b, strict=True) for a, b in zip(ours, theirs, strict=True))
-    error = max(map(_distance, zip(*by_sample, strict=True)))
-    verdict.record["Float32Error"] = float(f"{error:.3g}")
+    verdict.record["Float32Error"] = float(f"{largest_error(ours, theirs):.3g}")
+    if reduction.float_layers:
+        verdict.record["FloatLayers"] = reduction.float_layers
     answers = changed_answers(exact.graph.graph, ours, theirs) if samples else None
     if answers:
         verdict.record["Answers"] = answers

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
 from compiler.artifact.metadata import Mode
 from compiler.artifact.samples import Inputs
 from compiler.codegen.build import Build, Progress, generate, link
+from compiler.codegen.levels import Level
+from compiler.errors import VerificationError
 from compiler.lowering.lower import lower
 from compiler.lowering.program import Entry, Program
 from compiler.packaging.metadata import runtime_metadata, write_metadata
 from compiler.runtime import Model, ModelError
-from compiler.runtime.neo_runtime import MAIN_ENTRY, squeezed
+from compiler.runtime.neo_runtime import LEVEL_VARIABLE, MAIN_ENTRY, LoadedArtifact, squeezed
 from compiler.targets import Cpu, Device, host_cpu, runs_here
 from compiler.targets.emulators import emulator_command
 from compiler.verify.cases import Case
@@ -26,9 +30,10 @@ from compiler.verify.emulator import Emulator
 
 MAX_EMULATED_WORK = 1e9  # vector operations for all cases: about a minute of qemu, or one run of ResNet-50
 MAX_EMULATED_HARD_WORK = 1e7  # hard cases that take more run on a twin
-_SELF_TEST = "Run `python neo_runtime.py --self-test` on the device."
+_SELF_TEST = "Run the artifact's self-test on the device."
 
 Run: TypeAlias = Callable[[Inputs], list[np.ndarray]]
+_Loaded = TypeVar("_Loaded", bound=LoadedArtifact)
 
 
 @dataclass(frozen=True)
@@ -44,12 +49,45 @@ def _vector_operations(build: Build, cases: list[Case]) -> list[int]:
     return [cost.vector_operations(case.inputs) for case in cases]
 
 
-def _twin(build: Build, program: Program, work: Path, progress: Progress) -> Path:
+def own_level_first(levels: Sequence[Level]) -> list[Level]:
+    """Puts first the best that runs on this machine, or else the lowest."""
+    own = next((level for level in levels if runs_here(level.target.cpu)), levels[-1])
+    return [own, *(level for level in levels if level is not own)]
+
+
+@contextmanager
+def at_level(cpu: Cpu) -> Iterator[None]:
+    """Names the level in a failure of its check."""
+    try:
+        yield
+    except VerificationError as error:
+        raise VerificationError(f"At the CPU level {cpu.level}: {error}") from error
+
+
+def load_level(load: Callable[[Path], _Loaded], folder: Path, cpu: Cpu) -> _Loaded | None:
+    """None where this machine cannot run that level, as when its system withholds AMX."""
+    if not runs_here(cpu):
+        return None
+    before = os.environ.get(LEVEL_VARIABLE, "")
+    os.environ[LEVEL_VARIABLE] = cpu.level
+    try:
+        loaded = load(folder)
+    finally:
+        os.environ[LEVEL_VARIABLE] = before
+    return loaded if loaded.cpu_level == cpu.level else None
+
+
+def link_twin(level: Level, folder: Path, progress: Progress = lambda done, total: None) -> Level:
     """The same tiles and vector widths, in this machine's instructions."""
-    name = f"twin-{program.entry.name}-{program.device.name.lower()}"
-    target, folder = replace(build.target, cpu=build.target.cpu.in_instructions_of(host_cpu())), work / name
-    link(generate([replace(program, entry=Entry())], target, work / f"{name}-objects", progress), target.cpu, folder)
-    write_metadata(runtime_metadata(build.graph.signature({}), target, program.device), folder)
+    twin = replace(level, target=level.target.for_cpu(level.target.cpu.in_instructions_of(host_cpu())))
+    link(generate([twin], folder.with_name(f"{folder.name}-objects"), progress), twin.target.cpu, folder)
+    return twin
+
+
+def _twin(build: Build, program: Program, work: Path, progress: Progress) -> Path:
+    folder = work / f"twin-{program.entry.name}-{program.device.name.lower()}-{build.target.cpu.level}"
+    twin = link_twin(Level(build.target, [replace(program, entry=Entry())]), folder, progress)
+    write_metadata(runtime_metadata(build.graph.signature({}), [twin]), folder)
     return folder
 
 
@@ -94,7 +132,7 @@ def twin_note(cpu: Cpu, affordable: bool) -> str:
     if cpu.architecture.system != "Linux" and not emulator_command(cpu):
         why = f"This machine cannot run code for {cpu.architecture}"
     elif not cpu.qemu_name:
-        why = f"This machine lacks {cpu.vector_isa}, and qemu cannot emulate it"
+        why = f"This machine lacks the CPU level {cpu.level}, and qemu cannot emulate it"
     elif affordable:
         why = f"qemu-user or the C library for {cpu.architecture} is not installed"
     else:
@@ -106,8 +144,8 @@ def choose_runner(build: Build, cases: list[Case], work: Path, progress: Progres
     cpu = build.target.cpu
     if build.program.device is not Device.CPU:
         return _gpu_runner(build, cases, work, progress)
-    if runs_here(cpu):
-        return Runner("native", partial(Model(build.folder)._checked_run, build.program.entry.name), cases)
+    if model := load_level(Model, build.folder, cpu):
+        return Runner("native", partial(model._checked_run, build.program.entry.name), cases)
     spent = np.cumsum(_vector_operations(build, cases))
     affordable = [case for case, total in zip(cases, spent, strict=True) if total <= MAX_EMULATED_WORK]
     if emulator_command(cpu) and affordable:

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from compiler.codegen.build import generate, link
+from compiler.codegen.levels import Level
 from compiler.ir import formula as f
 from compiler.ir import sizes
 from compiler.ir.graph import Graph, Value
@@ -15,7 +16,7 @@ from compiler.lowering.memory_plan import plan_memory
 from compiler.lowering.program import Buffer, Call, If, Loop, Program, ReadSize, View
 from compiler.packaging.metadata import runtime_metadata, write_metadata
 from compiler.runtime import Model, ModelError
-from compiler.targets import Device, find_target
+from compiler.targets import find_target
 
 
 class Writer(Emitter):
@@ -39,10 +40,9 @@ class Writer(Emitter):
         target, named = find_target("host"), [(f"y{i}", value) for i, value in enumerate(outputs)]
         inputs = {name: self.views[value] for name, value in self.inputs.items()}
         program = Program(inputs, [(name, self.views[value]) for name, value in named], symbols, body)
-        link(generate([program], target, folder / "objects"), target.cpu, folder)
-        write_metadata(
-            runtime_metadata(Graph(self.inputs, named, symbols, []).signature({}), target, Device.CPU), folder
-        )
+        levels = [Level(target.for_cpu(target.cpu.with_only(())), [program])]
+        link(generate(levels, folder / "objects"), target.cpu, folder)
+        write_metadata(runtime_metadata(Graph(self.inputs, named, symbols, []).signature({}), levels), folder)
         return Model(folder)
 
 

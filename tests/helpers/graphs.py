@@ -14,6 +14,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 from compiler import pipeline
+from compiler.codegen.build import Build
 from compiler.ir import ops
 from compiler.loaders.base import read_source
 from compiler.loaders.factory import choose_loader
@@ -118,7 +119,7 @@ def tiny(factor=2.0):
 def shaped_like(target):
     """That target's vector width, registers and caches, in instructions that run here."""
     row = find_target(target)
-    return replace(row, cpu=row.cpu.in_instructions_of(host_cpu()))
+    return row.for_cpu(row.cpu.in_instructions_of(host_cpu()))
 
 
 def gpu_like(target):
@@ -152,11 +153,12 @@ def compile_here(model, folder, target="host", **options):
 
 @contextmanager
 def watching_builds():
-    """Yields a list that gets the build of each entry that is compiled, with its final graph and its program."""
+    """Yields a list that gets the build of each entry at the best level, with its final graph and its program."""
     builds = []
     with mock.patch.object(stage, "verify", wraps=stage.verify) as verify:
         yield builds
-    builds += verify.call_args.args[2]
+    (best, *_), folder = verify.call_args.args[2:4]
+    builds += [Build(*entry, best.target, folder) for entry in zip(best.graphs, best.programs, strict=True)]
 
 
 def build_here(model, folder, target="host", **options):

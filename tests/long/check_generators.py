@@ -15,8 +15,9 @@ from huggingface_hub import snapshot_download
 
 from commands import neo
 from compiler import compile_model
+from compiler.artifact.measures import divergences
 from compiler.runtime import Generator
-from compiler.runtime.self_test import divergences, self_test
+from compiler.runtime.self_test import self_test
 from generators import generated, source_model
 
 pytestmark = pytest.mark.filterwarnings("ignore")

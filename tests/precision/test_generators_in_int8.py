@@ -5,9 +5,10 @@ import pytest
 import torch
 
 from compiler import pipeline
+from compiler.artifact.measures import divergences
 from compiler.request.job import Job
 from compiler.runtime import Generator
-from compiler.runtime.self_test import divergences, self_test
+from compiler.runtime.self_test import self_test
 from compiler.targets.emulators import emulator_command
 from generators import SIZE, compile_folder, small_model
 

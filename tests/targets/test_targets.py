@@ -139,8 +139,8 @@ def assembly(kind, model, target, folder, monkeypatch, **options):
     """The first kernel of that kind, and its instructions."""
     programs = []
 
-    def stop(entries, *_):
-        programs.extend(entries)
+    def stop(levels, *_):
+        programs.extend(levels[-1].programs)
         raise StopIteration
 
     monkeypatch.setattr(build, "generate", stop)

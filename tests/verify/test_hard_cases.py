@@ -10,9 +10,10 @@ from onnx import helper
 
 from commands import neo
 from compiler import pipeline
+from compiler.artifact.measures import element_errors
 from compiler.errors import VerificationError
 from compiler.loaders.source import Reference
-from compiler.runtime.self_test import element_errors, self_test
+from compiler.runtime.self_test import self_test
 from compiler.verify import hard_cases
 from graphs import Net, compile_here, needs_qemu
 

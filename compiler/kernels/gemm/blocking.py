@@ -46,7 +46,8 @@ class DepthChunks:
     @staticmethod
     def of(taps: int, run: Size, tiling: Tiling) -> DepthChunks:
         pieces = sizes.maximum(ceildiv(run, tiling.chunk_depth), 1)
-        piece = ceildiv(run, pieces)
+        step = tiling.micro_kernel.depth_step
+        piece = ceildiv(run, pieces * step) * step
         segments = pieces * taps
         fitting = tiling.chunk_depth // max(1, piece) if isinstance(piece, int) else 1
         chunks = ceildiv(segments, fitting)

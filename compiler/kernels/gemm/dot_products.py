@@ -13,7 +13,7 @@ from tvm.tirx.script import builder as T
 from compiler.kernels import vectors as v
 from compiler.kernels.vectors import Expr
 from compiler.targets import Cpu
-from compiler.targets.instructions import DotProduct
+from compiler.targets.instructions import DotProduct, Form
 
 # By the number of lanes: the feature that x86 needs for that width, and LLVM's names for two instructions.
 _X86_FEATURES = {4: None, 8: "avx2", 16: "avx512bw"}
@@ -47,6 +47,15 @@ def _vpdpbusd(data: Expr, weights: Expr, total: Expr) -> Expr:
     return _intrinsic(name, total, total, _as_parts(data, "int8", 4), _as_parts(weights, "int8", 4))
 
 
+def _vpdpwssd(data: Expr, weights: Expr, total: Expr) -> Expr:
+    name = f"x86.avx512.vpdpwssd.{32 * v.lanes_of(total)}"
+    return _intrinsic(name, total, total, _as_parts(data, "int16", 2), _as_parts(weights, "int16", 2))
+
+
+def _smmla(data: Expr, weights: Expr, total: Expr) -> Expr:
+    return _intrinsic("aarch64.neon.smmla", total, total, _as_parts(data, "int8", 4), _as_parts(weights, "int8", 4))
+
+
 def _sdot(data: Expr, weights: Expr, total: Expr) -> Expr:
     return _intrinsic("aarch64.neon.sdot", total, total, _as_parts(weights, "int8", 4), _as_parts(data, "int8", 4))
 
@@ -60,14 +69,20 @@ _EMITTERS: dict[str, Callable[[Expr, Expr, Expr], Expr]] = {
     "pmaddwd": _pmaddwd,
     "pmaddubsw": _pmaddubsw,
     "vpdpbusd": _vpdpbusd,
+    "vpdpwssd": _vpdpwssd,
     "vdpbf16ps": _bfloat16_dot,
     "sdot": _sdot,
+    "smmla": _smmla,
     "bfdot": _bfloat16_dot,
+    "bfmmla": _bfloat16_dot,
 }
+_BFLOAT16_ON_ARM = {"bfdot": "aarch64.neon.bfdot.v4f32.v8bf16", "bfmmla": "aarch64.neon.bfmmla"}
 
 
 def _is_native(instruction: DotProduct, cpu: Cpu, lanes: int) -> bool:
     if instruction.name not in (own.name for own in cpu.dot_products):
+        return False
+    if instruction.name not in _EMITTERS:
         return False
     if cpu.architecture.name == "aarch64":
         return lanes == 4
@@ -78,8 +93,7 @@ def definitions(instruction: DotProduct | None, cpu: Cpu, lanes: int) -> Abstrac
     """What a kernel must be inside, once, to use `multiply_add`."""
     if not instruction or instruction.data != "bfloat16" or not _is_native(instruction, cpu, lanes):
         return nullcontext()
-    on_arm = instruction.name == "bfdot"
-    name = "aarch64.neon.bfdot.v4f32.v8bf16" if on_arm else f"x86.avx512bf16.dpbf16ps.{32 * lanes}"
+    name = _BFLOAT16_ON_ARM.get(instruction.name, f"x86.avx512bf16.dpbf16ps.{32 * lanes}")
     source = Template(Path(__file__).with_name("bfloat16_dot.ll").read_text())
     return T.attr(0, "pragma_import_llvm", source.substitute(name=name, lanes=lanes, parts=2 * lanes))
 
@@ -91,11 +105,21 @@ def _part(word: Expr, number: int, dtype: str) -> Expr:
     return v.convert(v.convert(shifted, dtype), "int32")
 
 
+def _in_parts(instruction: DotProduct, data: Expr, weights: Expr, total: Expr) -> Expr:
+    for number in range(instruction.count):
+        product = tirx.Mul(_part(data, number, instruction.data), _part(weights, number, instruction.weights))
+        total = v.bind(tirx.Add(total, product))
+    return total
+
+
 def multiply_add(instruction: DotProduct, cpu: Cpu, data: Expr, weights: Expr, total: Expr) -> Expr:
     """On a CPU without the instruction, as when another target's kernels are checked here, it is done in parts."""
     if _is_native(instruction, cpu, v.lanes_of(total)):
         return _EMITTERS[instruction.name](data, weights, total)
-    for number in range(instruction.count):
-        product = tirx.Mul(_part(data, number, instruction.data), _part(weights, number, instruction.weights))
-        total = v.bind(tirx.Add(total, product))
+    if instruction.form is not Form.BLOCKS:
+        return _in_parts(instruction, data, weights, total)
+    for word in (0, 1):  # each operand is two rows of two words, and the totals are their four products
+        rows = v.bind(tirx.Shuffle([data], [word, word, word + 2, word + 2]))
+        columns = v.bind(tirx.Shuffle([weights], [word, word + 2] * 2))
+        total = _in_parts(instruction, rows, columns, total)
     return total

@@ -26,6 +26,7 @@ class Operands:
     """Where one run along the depth lies, for one tile."""
 
     rows: list[tuple[Memory, Index]]  # each row of the left operand, and the offset of its first element
+    height: Index  # how many of those rows exist; any others repeat the last
     row_step: Index  # from one element of a row to the next
     weights: Memory
     weights_start: Index
@@ -66,10 +67,23 @@ class MicroKernel(Protocol):
     def total(self) -> str:
         """The type of the totals."""
 
+    @property
+    def instruction(self) -> DotProduct | None: ...
+
+    @property
+    def depth_step(self) -> int:
+        """Every run along the depth must be a multiple of this."""
+
     def scope(self, cpu: Cpu) -> AbstractContextManager[object]:
         """What the whole kernel must be emitted inside."""
 
     def zeroed(self, b: Builder, height: int) -> Totals: ...
+
+
+def rolled_loop(b: Builder, passes: Index) -> AbstractContextManager[Index]:
+    """Unrolled, a short run has its loads moved ahead, and they push totals out of their registers."""
+    short = isinstance(passes, int) and 1 < passes <= MAX_UNROLLED
+    return loop(0, b.hidden(passes) if short else passes)
 
 
 @dataclass(frozen=True)
@@ -85,6 +99,7 @@ class VectorMicroKernel:
     depth_lanes: int  # how many steps along the depth one load of a row serves
     total: str
     instruction: DotProduct | None = None
+    depth_step = 1
 
     @property
     def panel(self) -> int:
@@ -94,10 +109,10 @@ class VectorMicroKernel:
         return dot_products.definitions(self.instruction, cpu, self.lanes)
 
     def zeroed(self, b: Builder, height: int) -> Totals:
-        return _VectorTotals(self, b, height)
+        return VectorTotals(self, b, height)
 
 
-class _VectorTotals:
+class VectorTotals:
     def __init__(self, kernel: VectorMicroKernel, b: Builder, height: int) -> None:
         self.kernel = kernel
         self.b = b
@@ -121,9 +136,7 @@ class _VectorTotals:
         dense_rows = isinstance(operands.row_step, int) and operands.row_step == 1
         steps = self.kernel.depth_lanes if dense_rows else 1
         passes = v.quotient(operands.depth, steps)
-        # Unrolled, a short run has its loads moved ahead, and they push totals out of their registers.
-        short = isinstance(passes, int) and 1 < passes <= MAX_UNROLLED
-        with loop(0, self.b.hidden(passes) if short else passes) as k:
+        with rolled_loop(self.b, passes) as k:
             operands.prefetch(k * steps, steps)
             self._add_steps(operands, k * steps, Span(steps))
         divides = isinstance(operands.depth, int) and operands.depth % steps == 0

@@ -28,6 +28,7 @@ from compiler.ir.sizes import Shape, Size, ceildiv
 from compiler.kernels import vectors as v
 from compiler.kernels.builder import Builder, Tensor, either, loop, loops, scratch, when
 from compiler.kernels.formulas import Store
+from compiler.kernels.gemm.amx import TileMicroKernel
 from compiler.kernels.gemm.blocking import DepthChunks, RowBlocks, Segment, Tile
 from compiler.kernels.gemm.micro_kernels import Operands, Totals
 from compiler.kernels.gemm.output import Output
@@ -37,6 +38,7 @@ from compiler.kernels.gemm.weights import PlainWeights, WidenedWeights
 from compiler.kernels.gemm.widening import NarrowPanels
 from compiler.kernels.vectors import Index
 from compiler.targets import Cpu
+from compiler.targets.instructions import DotProduct
 
 # Up to this depth and this cost of the epilogue, a tile is over so soon that a trip through memory would show.
 MAX_DIRECT_DEPTH = 128
@@ -59,6 +61,10 @@ class Product:
     def tensors(self) -> tuple[Layout, ...]:
         right = self.right.tensors if isinstance(self.right, NarrowPanels) else [self.right]
         return (self.left, *right, *([self.zeros] if self.zeros else []), *self.store.tensors)
+
+    @property
+    def instruction(self) -> DotProduct | None:
+        return self.tiling.micro_kernel.instruction
 
     @property
     def taps(self) -> int:
@@ -105,7 +111,8 @@ class _LoopNest:
         """Whether a whole tile goes from its registers straight to the output."""
         shallow = sizes.estimate(self.depth.run * self.kernel.taps) <= MAX_DIRECT_DEPTH
         cheap = self.kernel.store.value.cost() <= MAX_DIRECT_COST
-        return shallow and cheap and self.output.whole_panels and not self.chunked
+        in_vectors = not isinstance(self.micro_kernel, TileMicroKernel)
+        return shallow and cheap and in_vectors and self.output.whole_panels and not self.chunked
 
     def emit(self) -> None:
         b = self.b
@@ -144,7 +151,8 @@ class _LoopNest:
         """The tile heights that get code of their own, tallest first."""
         full = self.micro_kernel.rows
         rest = self.blocks.line % full
-        shorter = [rest] if isinstance(rest, int) else [full * 2 // 3, full // 3, 1]
+        likely = [full // 2] if isinstance(self.micro_kernel, TileMicroKernel) else [full * 2 // 3, full // 3, 1]
+        shorter = [rest] if isinstance(rest, int) else likely
         return sorted({full, *shorter} - {0}, reverse=True)
 
     def _multiply_any(self, tile: Tile, heights: list[int]) -> None:
@@ -185,6 +193,7 @@ class _LoopNest:
         even = self.depth.pieces * self.depth.piece == self.depth.run
         return Operands(
             rows=self.rows.sources(origins, segment),
+            height=tile.height,
             row_step=left.strides[-1],
             weights=self.weights.memory,
             weights_start=self.weights.offset(tile, segment.depth),

@@ -37,7 +37,7 @@ from compiler.kernels.formulas import Place, Store
 from compiler.kernels.gemm import dot_products
 from compiler.kernels.vectors import Expr, Index
 from compiler.targets import Cpu
-from compiler.targets.instructions import PMADDWD
+from compiler.targets.instructions import DotProduct
 
 MAX_TILE_ROWS = 6
 MIN_BLOCK_TILES = 6  # the weights come from memory once for each block, while its tiles compute
@@ -52,7 +52,7 @@ def tile_rows(cpu: Cpu, vectors: int) -> int:
 def choose_streams(cpu: Cpu, dtype: str, depth: int, columns: int, in_integers: bool = False) -> Streams:
     """`in_integers` asks for 16-bit data, which is used only where the CPU multiplies that faster than floats."""
     vectors = 4 if cpu.vector_registers >= 32 else 2
-    if in_integers and dtype == "int8" and depth % 2 == 0 and PMADDWD in cpu.dot_products:
+    if in_integers and dtype == "int8" and depth % 2 == 0 and cpu.best_for("int16"):
         return Streams(dtype, depth, columns, 4 if cpu.vector_isa == "AVX" else cpu.lanes(4), vectors, pair=2)
     return Streams(dtype, depth, columns, cpu.lanes(4), vectors)
 
@@ -69,6 +69,7 @@ class StreamedProduct:
     left: Layout  # [rows, depth], or with pairs [rows, words]
     streams: Streams
     store: Store  # of [rows, columns]; its result is int32 with pairs, and otherwise float32
+    instruction: DotProduct | None = None  # for pairs
 
     @property
     def tensors(self) -> tuple[Layout, ...]:
@@ -167,8 +168,8 @@ class _Loops:
         return [v.bind(v.convert(it, "float32")) for it in loaded]
 
     def _multiply_add(self, data: Expr, weights: Expr, total: Expr) -> Expr:
-        if self.streams.pair == 2:
-            return dot_products.multiply_add(PMADDWD, self.b.cpu, data, weights, total)
+        if self.kernel.instruction:
+            return dot_products.multiply_add(self.kernel.instruction, self.b.cpu, data, weights, total)
         return data * weights + total
 
     def _store(self, panel: Index, first_row: Index, height: Index) -> None:

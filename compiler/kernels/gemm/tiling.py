@@ -8,9 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from compiler.ir.sizes import Size, estimate
+from compiler.kernels.gemm.amx import TileMicroKernel
+from compiler.kernels.gemm.arm import BlockMicroKernel, PairMicroKernel
 from compiler.kernels.gemm.micro_kernels import MicroKernel, VectorMicroKernel
 from compiler.targets import Cpu
-from compiler.targets.instructions import Cost, DotProduct
+from compiler.targets.instructions import TILE_SIDE, Cost, DotProduct, Form, tile_depth
 
 MAX_VECTORS = 4
 MIN_FREE_ROWS = 24  # a free count gets whole tiles, however few rows are expected
@@ -86,7 +88,33 @@ def _lanes(cpu: Cpu, problem: Problem) -> int:
     return min(cpu.lanes(problem.element_bytes), max(fewest, covering))
 
 
+def _tile_kernel(cpu: Cpu, problem: Problem, instruction: DotProduct) -> MicroKernel:
+    panel = TILE_SIDE * (2 if estimate(problem.columns) > TILE_SIDE else 1)
+    return TileMicroKernel(panel, tile_depth(estimate(problem.depth)), cpu.lanes(4), problem.total, instruction)
+
+
+def _block_kernel(cpu: Cpu, problem: Problem, instruction: DotProduct) -> MicroKernel:
+    """Joining two rows takes a turn from the multiplications, so the tile is wide."""
+    panel = min(16, math.ceil(estimate(problem.columns) / 4) * 4)
+    return BlockMicroKernel(6, panel, problem.total, instruction)
+
+
+def _pair_kernel(cpu: Cpu, problem: Problem, instruction: DotProduct) -> MicroKernel:
+    """Each vector of totals takes two half-registers of weights, and a step keeps a few 16-bit sums in flight."""
+    vectors = min(cpu.vector_registers // 8, math.ceil(estimate(problem.columns) / 4))
+    return PairMicroKernel(4, vectors, 4, 1, problem.total, instruction)
+
+
+_KERNELS_BY_FORM = {Form.TILES: _tile_kernel, Form.BLOCKS: _block_kernel, Form.PAIRS: _pair_kernel}
+
+
 def choose_micro_kernel(cpu: Cpu, problem: Problem) -> MicroKernel:
+    if problem.instruction and problem.instruction.form in _KERNELS_BY_FORM:
+        return _KERNELS_BY_FORM[problem.instruction.form](cpu, problem, problem.instruction)
+    return _vector_kernel(cpu, problem)
+
+
+def _vector_kernel(cpu: Cpu, problem: Problem) -> MicroKernel:
     """The register tile that covers the whole product in the fewest cycles."""
     height = estimate(problem.rows)
     if not isinstance(problem.rows, int):
@@ -123,7 +151,7 @@ def choose_tiling(cpu: Cpu, problem: Problem, widens: bool = False) -> Tiling:
     if widens:
         return Tiling(kernel, most_tiles, MAX_WIDENED_BYTES // panel_bytes)
 
-    chunk_depth = max(16, cpu.l2_bytes // 8 // panel_bytes)
+    chunk_depth = max(16, cpu.l2_bytes // 8 // panel_bytes) // kernel.depth_step * kernel.depth_step
     row_elements = problem.depth if problem.row_elements is None else problem.row_elements
     tile_bytes = kernel.rows * estimate(row_elements) * problem.element_bytes
     cache_bytes = cpu.l1_bytes if problem.weights_stay_in_cache(cpu) else cpu.l2_bytes

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -120,7 +121,14 @@ def _generation(network: Transformer, search: Search, cpu: Cpu) -> dict[str, Any
     return fields
 
 
-def lower_generator(network: Transformer, search: Search, rounded: Mapping[Matrix, Matrix], cpu: Cpu) -> list[Program]:
-    weights = Weights(cpu, rounded)
-    main = replace(_decoder_program(network, weights), generation=_generation(network, search, cpu))
+def lowering_of(
+    network: Transformer, search: Search, rounded: Mapping[Matrix, Matrix]
+) -> Callable[[Cpu], list[Program]]:
+    """Gives the programs for each CPU. They share any copy that had to be made of a matrix."""
+    stored = cache(Matrix.stored)
+    return lambda cpu: _programs(network, search, Weights(cpu, rounded, stored))
+
+
+def _programs(network: Transformer, search: Search, weights: Weights) -> list[Program]:
+    main = replace(_decoder_program(network, weights), generation=_generation(network, search, weights.cpu))
     return [main, _encoder_program(network, weights)] if network.encoder else [main]

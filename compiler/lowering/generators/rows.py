@@ -70,10 +70,11 @@ class Packed:
 
 @dataclass
 class Weights:
-    """Packs each matrix once, for every entry that uses it."""
+    """Lays out each matrix once, for every entry that uses it."""
 
     cpu: Cpu
     rounded: Mapping[Matrix, Matrix]  # what stands in for a matrix under --precision int8
+    stored: Callable[[Matrix], np.ndarray]
     _packed: dict[Matrix, Packed] = field(default_factory=dict)
 
     def packed(self, original: Matrix) -> Packed:
@@ -82,9 +83,8 @@ class Weights:
             columns, depth = matrix.shape
             streams = choose_streams(self.cpu, matrix.dtype, depth, columns, in_integers=original in self.rounded)
             scale = None if matrix.scale is None else View.constant(matrix.scale)
-            self._packed[original] = Packed(
-                streams, View.constant(streams.pack(matrix.stored().T)), scale, matrix.input_scale
-            )
+            weights = View.packed(self.stored(matrix).T, streams.packing, streams.shape)
+            self._packed[original] = Packed(streams, weights, scale, matrix.input_scale)
         return self._packed[original]
 
 
@@ -149,7 +149,8 @@ class Rows:
         streams = packed.streams
         rows = data.shape[0]
         value = f.result("float32")
-        if streams.pair == 2:
+        instruction = self.cpu.best_for("int16") if streams.pair == 2 else None
+        if instruction:
             data, scales = self._as_words(data, packed.input_scale)
             value = f.cast(f.result("int32"), "float32") * read(scales)
         elif packed.input_scale is not None:
@@ -159,6 +160,6 @@ class Rows:
         if linear.bias is not None:
             value = value + read(linear.bias)
         stored = destination(finish(value), output or allocate((rows, streams.columns)))
-        kernel = StreamedProduct(data.layout, streams, stored.store())
+        kernel = StreamedProduct(data.layout, streams, stored.store(), instruction)
         self.call(kernel, [data, packed.weights, *stored.views], rows * 2 * streams.depth * streams.columns)
         return stored.output

@@ -1,5 +1,6 @@
 #include "cpu_features.h"
 
+#include "errors.h"
 #include "libc.h"
 #include "os.h"
 
@@ -22,7 +23,11 @@ static const struct {
     {"avx512f", 7, EBX, 16, ZMM},  {"avx512dq", 7, EBX, 17, ZMM}, {"avx512cd", 7, EBX, 28, ZMM},
     {"avx512bw", 7, EBX, 30, ZMM}, {"avx512vl", 7, EBX, 31, ZMM}, {"lzcnt", 0x80000001, ECX, 5, 0},
     {"sse2", 1, EDX, 26, 0},       {"avx512vnni", 7, ECX, 11, ZMM}, {"avx512bf16", 7, SUBLEAF + EAX, 5, ZMM},
+    {"avxvnni", 7, SUBLEAF + EAX, 4, YMM},
 };
+
+static const char* const levels[] = {"sse2",   "sse4.2",      "avx",         "avx2", "avx-vnni",
+                                     "avx512", "avx512-vnni", "avx512-bf16", "amx"};
 
 static bool cpuid_bit(unsigned leaf, unsigned word, unsigned bit) {
   unsigned words[4];
@@ -48,17 +53,29 @@ static const struct {
   unsigned bit;
 } features[] = {
 #if defined(__aarch64__)
-    {"fp16", 10}, {"rdm", 12}, {"dotprod", 20}, {"bf16", 32 + 14},
+    {"dotprod", 20}, {"i8mm", 32 + 13}, {"bf16", 32 + 14},
 #elif defined(__arm__)
     {"neon", 12}, {"vfpv3", 13}, {"vfpv4", 16}, {"idiva", 17},
 #endif
 };
 
+static const char* const levels[] = {"neon", "dotprod", "bf16", "i8mm"};
+
 static bool present(size_t i) { return os_hardware_capabilities() >> features[i].bit & 1; }
 
 #endif
 
+int neo_level_rank(const char* level) {
+  for (size_t i = 0; i < COUNT(levels); i++)
+    if (!strcasecmp(levels[i], level)) return i;
+  char known[128] = "";
+  for (size_t i = 0; i < COUNT(levels); i++) neo_append(known, sizeof known, "%s%s", i ? ", " : "", levels[i]);
+  return neo_fail(NEO_BAD_CALL, "NEO_CPU_LEVEL is '%.40s', which is none of %s.", level, known);
+}
+
 bool neo_cpu_has(const char* feature) {
+  /* Every CPU with tiles has both kinds of product, so the system's permission settles it. */
+  if (!strcmp(feature, "amx-int8") || !strcmp(feature, "amx-bf16")) return os_permit_tiles();
   for (size_t i = 0; i < COUNT(features); i++)
     if (!strcmp(features[i].name, feature)) return present(i);
   return false;

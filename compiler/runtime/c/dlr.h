@@ -127,6 +127,11 @@ DLR_DLL int NeoUseExactShapes(DLRModelHandle* handle);
 /* Makes the noise of the runs that follow repeatable, in a model that draws any. Each run draws afresh. */
 DLR_DLL int NeoSetSeed(DLRModelHandle* handle, int64_t seed);
 DLR_DLL int NeoGetNumThreads(DLRModelHandle* handle, int* threads);
+/* The name of the CPU level whose code is in use, such as "avx2". */
+DLR_DLL int NeoGetCpuLevel(DLRModelHandle* handle, const char** level);
+/* Repeats the check that was made when compiling, from check.npz in `model_path`. `say` gets each line of the report, and
+ * may be null. The call succeeds if the check could be run, and `passed` then has its result. */
+DLR_DLL int NeoSelfTest(const char* model_path, void (*say)(const char* line), bool* passed);
 /* The source layers of a kernel call, and its totals since NeoStartProfile: the multiplications and additions of their
  * convolutions and matrix products, and the seconds taken. Fails past the last call. */
 DLR_DLL int NeoStartProfile(DLRModelHandle* handle);

@@ -43,9 +43,9 @@ static int create(DLRModelHandle* handle, const char* library, const char* param
 int CreateDLRModel(DLRModelHandle* handle, const char* model_path, int dev_type, int dev_id) {
   NEED(handle && model_path);
   *handle = NULL;
-  char library[OS_MAX_PATH], params[OS_MAX_PATH];
-  if (neo_find_file(model_path, "compiled.so", library) || neo_find_file(model_path, "compiled.params", params)) return -1;
-  return create(handle, library, params, dev_type, dev_id);
+  char params[OS_MAX_PATH];
+  if (neo_find_file(model_path, "compiled.params", params)) return -1;
+  return create(handle, model_path, params, dev_type, dev_id);
 }
 
 int CreateDLRModelFromModelElem(DLRModelHandle* handle, const DLRModelElem* elems, size_t count, int dev_type, int dev_id) {
@@ -345,6 +345,11 @@ int GetDLRVersion(const char** version) { GIVE(version, "1.10.1"); }
 int NeoGetNumThreads(DLRModelHandle* handle, int* threads) {
   ENTRY(active);
   GIVE(threads, self->threads);
+}
+
+int NeoGetCpuLevel(DLRModelHandle* handle, const char** level) {
+  ENTRY(active);
+  GIVE(level, model->level);
 }
 
 int NeoSelectEntry(DLRModelHandle* handle, const char* name) {

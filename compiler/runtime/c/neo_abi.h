@@ -4,7 +4,7 @@
 
 #include <stdint.h>
 
-#define NEO_ABI_VERSION 5
+#define NEO_ABI_VERSION 6
 #define NEO_MODEL_SYMBOL "neo_compiled_model"
 #define NEO_DIGEST_BYTES 32
 
@@ -65,11 +65,13 @@ enum neo_trait {
   NEO_DLR_FOREST = 2 /* DLR pads such a model's rows, and gives it an output of rank 2 */
 };
 
-/* An entry: one of the programs that share an artifact's weights. The exported one is DLR's. */
+/* An entry: one of the programs that share an artifact's weights. The exported one is DLR's, at the best level. */
 typedef struct neo_model {
   uint32_t abi_version; /* stays first in every version */
   const char* name;
   const struct neo_model* next;
+  const char* level;             /* the kind of CPU that its code is for */
+  const struct neo_model* lower; /* of a first entry: that of the next level down, if there is one */
   int32_t traits;
   int32_t optional_columns; /* at the end of a table; they are NaN if they are not given */
   int32_t seed_size;        /* the index of the size that seeds its noise, or -1 */
@@ -87,7 +89,7 @@ typedef struct neo_model {
   const char* const* call_layers; /* each call's source layers */
   const char* const* call_operators; /* and their kinds */
   const struct neo_generation* generation; /* null, except in the first entry of a generator */
-  int32_t (*prepare)(neo_run*); /* runs once, at load */
+  int32_t (*prepare)(neo_run*); /* of a first entry: runs once, at load, and fills every entry's last region */
   int32_t (*run)(neo_run*);
 } neo_model;
 

@@ -28,10 +28,14 @@ enum os_file_state { OS_FILE_SAME, OS_FILE_TOUCHED, OS_FILE_RESIZED };
 
 bool os_is_folder(const char* path);
 bool os_exists(const char* path);
+/* Calls `visit` with the name of each entry, until that gives true. Returns whether it did. */
+bool os_list_folder(const char* path, bool (*visit)(const char* name, void* context), void* context);
 /* A file of up to `copy_limit` bytes is read; a larger one is mapped. */
 int os_open_file(os_file* file, const char* path, size_t copy_limit);
 enum os_file_state os_check_file(const os_file* file);
 void os_accept_file(os_file* file);
+/* Takes a mapped file's pages out of the process's memory, until they are read again. */
+void os_drop_pages(const os_file* file);
 void os_close_file(os_file* file);
 
 /* Loads `image`, which is the content of `path`, under a name that is unique to `digest`. */
@@ -63,5 +67,6 @@ int64_t os_process_id(void);
 int os_usable_cpus(void);
 double os_seconds(void);
 uint64_t os_hardware_capabilities(void); /* on Arm */
+bool os_permit_tiles(void);              /* asks that the whole process may use AMX */
 
 #endif

@@ -100,4 +100,13 @@ int os_usable_cpus(void) {
 
 uint64_t os_hardware_capabilities(void) { return (uint64_t)getauxval(AT_HWCAP2) << 32 | (uint32_t)getauxval(AT_HWCAP); }
 
+bool os_permit_tiles(void) {
+#if defined(__x86_64__) && !defined(__ANDROID__)
+  enum { REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
+  return syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
+#else
+  return false;
+#endif
+}
+
 #endif

@@ -22,5 +22,6 @@ void posix_become_worker(int cpu_rank) {
 
 int os_usable_cpus(void) { return sysconf(_SC_NPROCESSORS_ONLN); }
 uint64_t os_hardware_capabilities(void) { return 0; }
+bool os_permit_tiles(void) { return false; }
 
 #endif

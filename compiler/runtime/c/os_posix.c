@@ -23,6 +23,15 @@ bool os_is_folder(const char* path) {
 
 bool os_exists(const char* path) { return access(path, F_OK) == 0; }
 
+bool os_list_folder(const char* path, bool (*visit)(const char* name, void* context), void* context) {
+  DIR* folder = opendir(path);
+  if (!folder) return false;
+  bool found = false;
+  for (struct dirent* entry; !found && (entry = readdir(folder));) found = visit(entry->d_name, context);
+  closedir(folder);
+  return found;
+}
+
 static int64_t stamp_of(const struct stat* status) {
   return (int64_t)status->st_mtime * 1000000000 + status->NANOSECONDS;
 }
@@ -76,6 +85,10 @@ enum os_file_state os_check_file(const os_file* file) {
 void os_accept_file(os_file* file) {
   struct stat status;
   if (fstat(file->descriptor, &status) == 0) file->stamp = stamp_of(&status);
+}
+
+void os_drop_pages(const os_file* file) {
+  if (file->descriptor >= 0) madvise((void*)file->data, file->size, MADV_DONTNEED);
 }
 
 void os_close_file(os_file* file) {

@@ -23,6 +23,21 @@ static DWORD attributes(const char* path) {
 bool os_exists(const char* path) { return attributes(path) != INVALID_FILE_ATTRIBUTES; }
 bool os_is_folder(const char* path) { return os_exists(path) && attributes(path) & FILE_ATTRIBUTE_DIRECTORY; }
 
+bool os_list_folder(const char* path, bool (*visit)(const char* name, void* context), void* context) {
+  char text[OS_MAX_PATH];
+  wchar_t wide[OS_MAX_PATH];
+  WIN32_FIND_DATAW entry;
+  snprintf(text, sizeof text, "%s/*", path);
+  HANDLE search = FindFirstFileW(widen(wide, text), &entry);
+  if (search == INVALID_HANDLE_VALUE) return false;
+  bool found;
+  do {
+    found = WideCharToMultiByte(CP_UTF8, 0, entry.cFileName, -1, text, sizeof text, NULL, NULL) && visit(text, context);
+  } while (!found && FindNextFileW(search, &entry));
+  FindClose(search);
+  return found;
+}
+
 /* Always a copy: a mapping would stop the file from being replaced or deleted. */
 int os_open_file(os_file* file, const char* path, size_t copy_limit) {
   (void)copy_limit;
@@ -45,6 +60,7 @@ int os_open_file(os_file* file, const char* path, size_t copy_limit) {
 
 enum os_file_state os_check_file(const os_file* file) { return (void)file, OS_FILE_SAME; }
 void os_accept_file(os_file* file) { (void)file; }
+void os_drop_pages(const os_file* file) { (void)file; }
 
 void os_close_file(os_file* file) {
   if (file->data) os_release((void*)file->data, file->size);
@@ -144,6 +160,7 @@ void os_yield(void) { SwitchToThread(); }
 /* The machine */
 
 int64_t os_process_id(void) { return GetCurrentProcessId(); }
+bool os_permit_tiles(void) { return false; }
 int os_usable_cpus(void) { return __builtin_popcountll(allowed_cpus()); }
 
 double os_seconds(void) {

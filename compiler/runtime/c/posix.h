@@ -9,6 +9,7 @@
 #include "os.h"
 
 #ifndef __ANDROID__
+#include <dirent.h>
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>

@@ -135,6 +135,16 @@ static int open_device(neo_session* session, int device, int index) {
   return session->gpu ? 0 : -1;
 }
 
+static char** prepared_space(neo_session* session) {
+  return &session->run.spaces[NEO_REGION_SPACE(session->model, session->model->region_count - 1)];
+}
+
+static int prepare(neo_session* session) {
+  if (session->model->prepare) return session->model->prepare(&session->run);
+  *prepared_space(session) = *prepared_space(session->handle->first);
+  return 0;
+}
+
 static int open_entries(neo_handle* handle, int device, int index) {
   neo_session** link = &handle->first;
   for (const neo_model* model = handle->files.model; model; model = model->next) {
@@ -142,20 +152,21 @@ static int open_entries(neo_handle* handle, int device, int index) {
     if (!session) return neo_out_of_memory();
     session->handle = handle;
     session->model = model;
-    if (allocate_state(session) || open_device(session, device, index) || model->prepare(&session->run)) return -1;
+    if (allocate_state(session) || open_device(session, device, index) || prepare(session)) return -1;
     link = &session->next;
   }
   handle->selected = handle->active = handle->first;
+  if (handle->files.has_levels) os_drop_pages(&handle->files.params); /* most of them have been packed elsewhere */
   return 0;
 }
 
-neo_handle* neo_open(const char* library_path, const char* params_path, int device, int index) {
+neo_handle* neo_open(const char* library_places, const char* params_path, int device, int index) {
   neo_handle* handle = calloc(1, sizeof *handle);
   if (!handle) return neo_out_of_memory(), NULL;
   handle->memory_limit = from_environment("NEO_MEMORY_LIMIT_MB", 1 << 30, DEFAULT_MEMORY_LIMIT_MB) << 20;
   handle->seed = (uint64_t)(os_seconds() * 1e9) ^ (uint64_t)os_process_id() << 16;
   neo_set_threads(handle, 0, false);
-  if (!neo_open_files(&handle->files, library_path, params_path) && !open_entries(handle, device, index)) return handle;
+  if (!neo_open_files(&handle->files, library_places, params_path) && !open_entries(handle, device, index)) return handle;
   neo_close(handle);
   return NULL;
 }

@@ -61,7 +61,7 @@ typedef struct neo_handle {
   atomic_flag running;
 } neo_handle;
 
-neo_handle* neo_open(const char* library_path, const char* params_path, int device, int index);
+neo_handle* neo_open(const char* library_places, const char* params_path, int device, int index);
 void neo_close(neo_handle* handle);
 void neo_set_threads(neo_handle* handle, int threads, bool pinned);
 /* Null if there is no such entry. */

@@ -29,6 +29,13 @@
 
 typedef long ssize_t, pthread_t;
 typedef struct file FILE;
+typedef struct folder DIR;
+struct dirent {
+  unsigned long long d_ino, d_off;
+  unsigned short d_reclen;
+  unsigned char d_type;
+  char d_name[256];
+};
 typedef struct {
   long long room[16];
 } pthread_attr_t, pthread_mutex_t, pthread_cond_t, sigset_t;
@@ -41,12 +48,13 @@ void *malloc(size_t), *calloc(size_t, size_t), *realloc(void*, size_t);
 void free(void*);
 void qsort(void*, size_t, size_t, int (*)(const void*, const void*));
 float expf(float);
-double log(double), pow(double, double);
+double exp(double), log(double), pow(double, double);
 char* getenv(const char*);
 long long strtoll(const char*, char**, int);
 
 void *memcpy(void*, const void*, size_t), *memset(void*, int, size_t);
 int memcmp(const void*, const void*, size_t), strcmp(const char*, const char*);
+int strcasecmp(const char*, const char*), strncmp(const char*, const char*, size_t);
 size_t strlen(const char*), strcspn(const char*, const char*);
 char *strcpy(char*, const char*), *strchr(const char*, int), *strrchr(const char*, int), *strerror(int);
 char *strstr(const char*, const char*), *strsep(char**, const char*);
@@ -58,6 +66,9 @@ int fscanf(FILE*, const char*, ...), fclose(FILE*);
 
 int open(const char*, int, ...), close(int), access(const char*, int);
 int stat(const char*, struct stat*), fstat(int, struct stat*);
+DIR* opendir(const char*);
+struct dirent* readdir(DIR*);
+int closedir(DIR*);
 ssize_t read(int, void*, size_t);
 void* mmap(void*, size_t, int, int, int, long);
 int munmap(void*, size_t), madvise(void*, size_t, int);

@@ -7,6 +7,7 @@
 S(__errno) S(malloc) S(calloc) S(realloc) S(free) S(posix_memalign) S(abort) S(getenv) S(strtoll) S(qsort)
 S(memcpy) S(memmove) S(memset) S(memcmp) S(memchr) S(strcmp) S(strlen) S(strcspn) S(strcpy) S(strchr) S(strrchr)
 S(strerror) S(strstr) S(strsep) S(snprintf) S(vsnprintf) S(fopen) S(fgets) S(fscanf) S(fclose)
+S(strcasecmp) S(strncmp) S(opendir) S(readdir) S(closedir)
 S(open) S(close) S(access) S(stat) S(fstat) S(stat64) S(fstat64) S(read) S(mmap) S(munmap) S(madvise)
 S(pthread_attr_init) S(pthread_attr_destroy) S(pthread_attr_setstacksize) S(pthread_create) S(pthread_join)
 S(pthread_setname_np) S(pthread_self) S(pthread_mutex_init) S(pthread_mutex_lock) S(pthread_mutex_unlock)

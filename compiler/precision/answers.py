@@ -1,4 +1,4 @@
-"""Recognises a classifier's output, and counts the answers that reduced precision changes."""
+"""Measures what reduced precision costs: the error of the outputs, and the answers that change in a classifier's."""
 
 from __future__ import annotations
 
@@ -14,6 +14,25 @@ MOST_PLAIN_CLASSES = 64  # a wider last layer, with no softmax after it, may as 
 _KEEP_ORDER = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Cast", "ArrayFeatureExtractor")
 _PROBABILITIES = ("Softmax", "LogSoftmax", "Sigmoid")
 _LAST_LAYERS = ("Gemm", "MatMul", "GlobalAveragePool")
+
+
+def _distance(pairs: Sequence[tuple[np.ndarray, np.ndarray]]) -> float:
+    """Of one output, over every case. Where a shape or a NaN differs, all of it is wrong."""
+    if any(a.shape != b.shape for a, b in pairs):
+        return 1.0
+    ours, theirs = (np.concatenate([x.ravel() for x in side]) for side in zip(*pairs, strict=True))
+    if theirs.dtype.kind != "f":
+        return float((ours != theirs).sum() / max(ours.size, 1))
+    if ((finite := np.isfinite(theirs)) != np.isfinite(ours)).any():
+        return 1.0
+    ours, theirs = ours[finite].astype(np.float64), theirs[finite].astype(np.float64)
+    return float(np.linalg.norm(ours - theirs) / (np.linalg.norm(theirs) or 1))
+
+
+def largest_error(ours: Sequence[list[np.ndarray]], theirs: Sequence[list[np.ndarray]]) -> float:
+    """The relative L2 error of the worst output. Each side holds the outputs of every sample."""
+    by_sample = (zip(a, b, strict=True) for a, b in zip(ours, theirs, strict=True))
+    return max(map(_distance, zip(*by_sample, strict=True)))
 
 
 def _last_step(graph: onnx.GraphProto, name: str) -> str:
