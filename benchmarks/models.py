@@ -58,6 +58,10 @@ def images(count=1, height=224, width=224, name="pixel_values"):
     return lambda random: {name: random.standard_normal((count, 3, height, width), np.float32)}
 
 
+def arrays(shape, *names):
+    return lambda random: {name: random.standard_normal(shape, np.float32) for name in names}
+
+
 def sentence(random):
     ids = random.integers(1000, 30000, (1, 128))
     return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
@@ -84,6 +88,11 @@ MODELS = {
     "unet": Benchmark("U-Net, 256 x 256", exported("unet"), images(1, 256, 256)),
     "ultraface": Benchmark("UltraFace", published("onnx-ultraface-rfb320"), images(1, 240, 320, "input")),
     "yolo": Benchmark("Yolo-Fastest", published("darknet-yolo-fastest-1.1"), images(1, 320, 320, "data")),
+    "resnext": Benchmark("ResNeXt-50 (grouped convolutions)", exported("resnext50"), images()),
+    "attention": Benchmark(
+        "Attention over 1,500 tokens", exported("attention"), arrays((1, 6, 1500, 64), "q", "k", "v")
+    ),
+    "perceptron": Benchmark("A perceptron, one row", exported("perceptron"), arrays((1, 64), "x")),
     "resnet50@8": Benchmark("ResNet-50, batch 8", exported("classifier", "microsoft/resnet-50"), images(8)),
 }
 

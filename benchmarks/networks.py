@@ -1,4 +1,4 @@
-"""Exports the image networks that are timed. Those with no published weights here get seeded random ones."""
+"""Exports the networks that are timed. Those with no published weights here get seeded random ones."""
 
 import torch
 from torch import nn
@@ -82,3 +82,48 @@ class Level(nn.Module):
 
 def unet(path):
     export(settled(lambda: nn.Sequential(Level(3, 32, 4), nn.Conv2d(32, 2, 1)), 64), path, 256)
+
+
+class GroupedBlock(nn.Module):
+    def __init__(self, channels, width, stride):
+        super().__init__()
+
+        def convolution(*sizes, **settings):
+            return nn.Sequential(nn.Conv2d(*sizes, bias=False, **settings), nn.BatchNorm2d(sizes[1]))
+
+        grouped = convolution(width, width, 3, stride, padding=1, groups=32)
+        steps = convolution(channels, width, 1), nn.ReLU(), grouped, nn.ReLU(), convolution(width, 2 * width, 1)
+        self.steps = nn.Sequential(*steps)
+        self.shortcut = nn.Identity() if channels == 2 * width else convolution(channels, 2 * width, 1, stride)
+
+    def forward(self, x):
+        return torch.relu(self.steps(x) + self.shortcut(x))
+
+
+def resnext50(path):
+    def make():
+        layers = [nn.Conv2d(3, 64, 7, 2, 3, bias=False), nn.BatchNorm2d(64), nn.ReLU(), nn.MaxPool2d(3, 2, 1)]
+        channels = 64
+        for width, count in ((128, 3), (256, 4), (512, 6), (1024, 3)):
+            for number in range(count):
+                layers.append(GroupedBlock(channels, width, 2 if number == 0 and width > 128 else 1))
+                channels = 2 * width
+        return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(channels, 1000))
+
+    export(settled(make), path)
+
+
+class Attention(nn.Module):
+    def forward(self, q, k, v):
+        return torch.softmax(q @ k.transpose(-1, -2) / 8, -1) @ v
+
+
+def attention(path):
+    inputs = tuple(torch.zeros(3, 1, 6, 1500, 64))
+    torch.onnx.export(Attention().eval(), inputs, path, input_names=list("qkv"), external_data=False, verbose=False)
+
+
+def perceptron(path):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(64, 128), nn.ReLU(), nn.Linear(128, 64), nn.ReLU(), nn.Linear(64, 10))
+    torch.onnx.export(model.eval(), torch.zeros(1, 64), path, input_names=["x"], external_data=False, verbose=False)

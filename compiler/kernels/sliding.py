@@ -1,8 +1,10 @@
-"""Windows that keep channels apart: depthwise convolution and pooling. Tensors are [batch, *space, channels].
+"""Windows that keep channels apart, or mix only a vector's: pools, and depthwise or narrowly grouped convolutions.
+
+Tensors are [batch, *space, channels].
 
     for this task's share of [lines of the output, strips of pixels along a line]:
         for each vector of channels:                      # the strip's totals are in registers
-            for each line of the window that lies inside the input:
+            for each line of the window that lies inside the input, and each channel of a group:
                 for each input along it: load it once, and combine it into every total that it belongs to
 
 Where the width is fixed, the strips at its ends get code of their own, which leaves out the padding. Otherwise, and
@@ -13,7 +15,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 
@@ -33,6 +35,7 @@ from compiler.targets.instructions import DotProduct
 
 MAX_UNROLLED_TAPS = 13  # along a line
 MAX_STRIP = 8
+MAX_GROUPED_STRIP = 14
 MAX_END_STRIPS = 4
 
 
@@ -54,6 +57,7 @@ class Sliding:
     counted_padding: tuple[tuple[int, int], ...] | None = None
     instruction: DotProduct | None = None  # where given, narrow integers are summed in int32
     zero: int = 0  # what the data holds for zero, with an instruction
+    group: int = 1  # channels that mix; the weights are then [vectors of channels, *kernel, group, lanes]
 
     @property
     def tensors(self) -> tuple[Layout, ...]:
@@ -61,12 +65,17 @@ class Sliding:
 
     def work(self, cpu: Cpu) -> Size:
         *pixels, channels = self.store.output.shape
-        per_vector = 2 * math.prod(self.window.kernel) + self.store.value.cost()
+        per_vector = (self.group + 1) * math.prod(self.window.kernel) + self.store.value.cost()
         return product(pixels) * ceildiv(channels, cpu.lanes(4)) * per_vector
 
     def emit(self, b: Builder, tensors: list[Tensor]) -> None:
         *lines, width, _ = tensors[-1].shape
-        strip = max(1, min(MAX_STRIP, b.cpu.vector_registers - self.window.kernel[-1] - 3))
+        strip = max(
+            1,
+            min(
+                MAX_STRIP if self.group == 1 else MAX_GROUPED_STRIP, b.cpu.vector_registers - self.window.kernel[-1] - 3
+            ),
+        )
         if isinstance(width, int):
             strip = math.ceil(width / math.ceil(width / strip))
         with b.share_runs([*lines, v.quotient(width + strip - 1, strip)]) as (position, start, stop):
@@ -133,16 +142,38 @@ class _Line:
                 steps = (at * step for at, step in zip(tap, kernel.window.dilations, strict=False))
                 start = v.bind(origin + data.offset([0, *steps, 0, channel]))
 
-                def read(at: Index) -> Expr:
+                def read(member: Index, at: Index) -> Expr:
+                    if kernel.group > 1:
+                        return self._spread(start + at * data.strides[-2], member, span)
                     x = v.splat(data.load(start + at * data.strides[-2], span, data.strides[-1]), span.lanes)
                     return self._centred(x) if kernel.instruction else x
 
-                along_line(totals, count, low, read, partial(self._weight, tap, channel, span))
+                for member in self._members(span):
+                    along_line(
+                        totals, count, low, partial(read, member), partial(self._weight, tap, member, channel, span)
+                    )
             for i, scale in enumerate(scales):
                 total = totals[i] if scale is None else totals[i] * v.splat(scale, span.lanes)
                 kernel.store.emit(self.b, self.tensors, Place([*self.position, first + i, channel], span), total)
 
         over_spans(0, data.shape[-1], self.b.lanes(v.compute_bytes(self.dtype), kernel.data.shape[-1]), vector)
+
+    def _members(self, span: Span) -> Iterator[Index]:
+        """The channels of a group. A shuffle has to name its lanes, and a broadcast need not."""
+        if self.kernel.group == span.lanes > 1:
+            with loop(0, self.b.hidden(span.lanes)) as member:
+                yield member
+        else:
+            yield from range(self.kernel.group)
+
+    def _spread(self, start: Index, member: Index, span: Span) -> Expr:
+        """Each lane gets that channel of its own group."""
+        group = self.kernel.group
+        if group == span.lanes:
+            return v.bind(v.splat(self.data.load(start + member), span.lanes))
+        # Hidden, or LLVM would keep all of a line's vectors for the next channel, and spill the totals.
+        x = self.data.load(start + self.b.hidden(0) * member, span)
+        return v.bind(tirx.Shuffle([x], [lane - lane % group + member for lane in range(span.lanes)]))
 
     def _centred(self, x: Expr) -> Expr:
         """Without its zero point, so that padding can be left out. The range shows LLVM that 16 bits are enough."""
@@ -156,10 +187,12 @@ class _Line:
         """x86 multiplies 32 bits slowly. Its dot product does it at once, if one operand's upper half is zero."""
         return self.kernel.instruction is not None and self.kernel.instruction.data == "int16"
 
-    def _weight(self, line: list[Index], channel: Index, span: Span, tap: Index) -> Expr | None:
+    def _weight(self, line: list[Index], member: Index, channel: Index, span: Span, tap: Index) -> Expr | None:
         if not self.kernel.weights:
             return None
         weights = self.tensors[1]
+        if self.kernel.group > 1:
+            return weights.load(weights.offset([v.quotient(channel, span.lanes), *line, tap, member]), Span(span.lanes))
         weight = v.splat(weights.load(weights.offset([*line, tap, channel]), span, weights.strides[-1]), span.lanes)
         if self._takes_words():
             weight = v.reinterpret(v.convert(weight, "int16"), "uint16")

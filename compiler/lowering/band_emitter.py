@@ -58,6 +58,9 @@ class BandEmitter(Emitter):
             self.parent.layers = self.layers
             self.parent.require(left, right, what, equal)
 
+    def rows_in_all(self, rows: Size) -> Size:
+        return self.rows if self.outer and rows == self.count else rows
+
     def allocate(self, dtype: str, shape: Shape, order: tuple[int, ...] | None = None) -> View:
         view = super().allocate(dtype, shape, order)
         self.scratch[view.buffer] = self.slot_bytes

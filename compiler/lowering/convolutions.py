@@ -14,10 +14,11 @@ from compiler.ir.graph import Node, Value
 from compiler.ir.layout import Layout
 from compiler.ir.narrow import NarrowWeights
 from compiler.ir.ops import Window
+from compiler.ir.packing import Packing
 from compiler.ir.sizes import Shape, Size
 from compiler.kernels.gemm.product import Product
 from compiler.kernels.gemm.tiling import Problem, Tiling, choose_tiling
-from compiler.kernels.sliding import Sliding
+from compiler.kernels.sliding import MAX_UNROLLED_TAPS, Sliding
 from compiler.lowering.emitter import Destination, Emitter, Operands
 from compiler.lowering.panels import as_words, computed_panels, constant_panels
 from compiler.lowering.products import evenly_spaced, operations, result_type, total_type
@@ -151,6 +152,29 @@ def _lower_depthwise(e: Emitter, node: Node, op: ops.Conv, data: View, destinati
     e.call(kernel, [data, taps, *destination.views], operations(node))
 
 
+def _has_narrow_groups(e: Emitter, node: Node, op: ops.Conv) -> bool:
+    """Whether whole groups fill a vector. As a product, each would fill part of one, or load a number for each step."""
+    weights = node.inputs[1]
+    if op.groups == 1 or op.instruction or not isinstance(weights.content, np.ndarray) or weights.dtype != "float32":
+        return False
+    filters, group, *_ = weights.content.shape
+    lanes = e.cpu.lanes(4)
+    return (
+        filters == group * op.groups >= lanes and lanes % group == 0 and 1 < op.window.kernel[-1] <= MAX_UNROLLED_TAPS
+    )
+
+
+def _lower_narrow_groups(e: Emitter, node: Node, op: ops.Conv, data: View, destination: Destination) -> None:
+    weights = node.inputs[1].data
+    filters, group, *kernel = weights.shape
+    lanes = e.cpu.lanes(4)
+    matrix = weights.transpose(*range(2, weights.ndim), 1, 0).reshape(-1, filters)
+    taps = View.packed(matrix, Packing(lanes), (sizes.ceildiv(filters, lanes), *kernel, group, lanes))
+    data = e.contiguous_along(data, -1)
+    sliding = Sliding(data.layout, op.window, destination.store(), taps.layout, group=group)
+    e.call(sliding, [data, taps, *destination.views], operations(node))
+
+
 def _weight_matrices(weights: Value, op: ops.Conv, order: tuple[int, ...]) -> np.ndarray | NarrowWeights:
     """Constant weights as [groups, depth, filters / groups]."""
     filters = sizes.estimate(weights.shape[0])
@@ -172,10 +196,16 @@ def _weight_matrices(weights: Value, op: ops.Conv, order: tuple[int, ...]) -> np
 def _weight_panels(e: Emitter, node: Node, op: ops.Conv, g: _Gathering, problem: Problem, tiling: Tiling) -> View:
     weights = node.inputs[1]
     if weights.is_constant:
-        return constant_panels(e, _weight_matrices(weights, op, g.weight_order), tiling)
+        matrices = _weight_matrices(weights, op, g.weight_order)
+        if op.groups == 1 or not isinstance(matrices, np.ndarray) or problem.columns % tiling.panel != 0:
+            return constant_panels(e, matrices, tiling)
+        # The same panels come from the one matrix that a level with wider vectors stores.
+        panels = constant_panels(e, np.hstack(list(matrices)), tiling)
+        shape = (op.groups, problem.columns // tiling.panel, *panels.shape[1:])
+        return panels.with_layout(Layout.dense(panels.layout.dtype, shape))
     dense = e.rearranged(e.view(weights).transpose(g.weight_order))
-    matrices = split_groups(Layout.dense(weights.dtype, (problem.depth, weights.shape[0])), op.groups)
-    return computed_panels(e, dense.with_layout(matrices), tiling, problem.rows)
+    by_group = split_groups(Layout.dense(weights.dtype, (problem.depth, weights.shape[0])), op.groups)
+    return computed_panels(e, dense.with_layout(by_group), tiling, problem.rows)
 
 
 def _as_problem(node: Node, op: ops.Conv, channels: Size) -> Problem:
@@ -232,6 +262,8 @@ def lower_conv(e: Emitter, node: Node, op: ops.Conv) -> None:
         lower_winograd(e, node, op, data, _weight_matrices(node.inputs[1], op, (2, 3, 1, 0)), destination)
     elif node.is_depthwise():
         _lower_depthwise(e, node, op, data, destination)
+    elif _has_narrow_groups(e, node, op):
+        _lower_narrow_groups(e, node, op, data, destination)
     else:
         _lower_dense(e, node, op, data, destination)
 

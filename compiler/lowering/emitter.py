@@ -110,6 +110,10 @@ class Emitter:
             raise InputError(f"The input shapes do not suit {message}.")
         self.checks.setdefault((left, right, equal), Require(left, right, equal, message))
 
+    def rows_in_all(self, rows: Size) -> Size:
+        """How many rows will pass over an operand that is prepared for these."""
+        return rows
+
     def allocate(self, dtype: str, shape: Shape, order: tuple[int, ...] | None = None) -> View:
         for extent in shape:
             self.require(extent, 0, "the input is too small", equal=False)

@@ -116,7 +116,7 @@ def _as_panels(right: View, first: Size, count: Size, width: Size, panel: int) -
 def computed_panels(e: Emitter, right: View, tiling: Tiling, rows: Size) -> View:
     """For an operand that is known only at run time. If few rows pass over it, it is used where it lies."""
     (*batch, depth, columns), panel = right.shape, tiling.panel
-    if right.layout.is_contiguous_along(-1) and estimate(rows) < MIN_PASSES * tiling.rows:
+    if right.layout.is_contiguous_along(-1) and estimate(e.rows_in_all(rows)) < MIN_PASSES * tiling.rows:
         in_place = _as_panels(right, 0, ceildiv(columns, panel), panel, panel)
         return in_place.with_layout(Layout(right.layout.dtype, in_place.shape, (*in_place.layout.strides[:-1], 1)))
     packed, whole = e.allocate(right.layout.dtype, (*batch, ceildiv(columns, panel), depth, panel)), columns // panel

@@ -11,6 +11,7 @@ from compiler.passes.integer_products import integer_products
 from compiler.passes.narrow_lookups import narrow_lookups
 from compiler.passes.narrow_products import bfloat16_products
 from compiler.passes.remove_unused import remove_unused
+from compiler.passes.round_at_source import round_at_source
 from compiler.passes.share_weights import share_weights
 from compiler.passes.simplify_requantising import simplify_requantising
 from compiler.passes.sink_transposes import sink_transposes
@@ -48,6 +49,7 @@ def _specialise_block(graph: Graph, cpu: Cpu, precision: str | None) -> None:
             _specialise_block(node.body, cpu, precision)
     narrow_lookups(graph)
     avoid_division(graph)
+    round_at_source(graph)
     integer_products(graph, cpu)
     remove_unused(graph)
     simplify_requantising(graph)

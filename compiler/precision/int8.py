@@ -31,26 +31,30 @@ class Evidence:
     specs: Sequence[TensorSpec]
     is_real: bool  # they are the user's, and were not generated
 
+    @property
+    def is_typical(self) -> bool:
+        """Generated ids come from the model's own tables, but generated floats say little about real ones."""
+        return self.is_real or not any(spec.dtype.startswith("float") for spec in self.specs)
+
 
 def _schemes(group: Group, evidence: Evidence, target: Target) -> list[Scheme]:
     has_16_bits = not group.is_image and all(cpu.best_for("int16") for cpu in target.levels)
-    # Generated floats say little about real ones, so there the safer scheme is taken.
-    is_blind = not evidence.is_real and any(spec.dtype.startswith("float") for spec in evidence.specs)
     allowed = {
-        Scheme.FIXED: evidence.is_real,
-        Scheme.ROW_8: bool(group.products) and not (is_blind and has_16_bits),
+        Scheme.FIXED: evidence.is_real and group.is_image,  # a matrix's rows are measured at almost no cost
+        Scheme.ROW_8: bool(group.products) and (evidence.is_typical or not has_16_bits),
         Scheme.ROW_16: has_16_bits,
         Scheme.FLOAT: True,
     }
     return [scheme for scheme in Scheme if allowed[scheme]]
 
 
-def _rounding(group: Group, seen: Seen, fitted: bool, target: Target) -> Rounding:
-    """Weights are `fitted` to the data only where it is real, and where they serve no other data."""
-    peaks = np.maximum(seen.highs, -seen.lows) if fitted else None
+def _rounding(group: Group, seen: Seen, evidence: Evidence, is_shared: bool, target: Target) -> Rounding:
+    """Weights that also serve other data are not fitted to this, so that they are still stored once."""
+    peaks = np.maximum(seen.highs, -seen.lows) if evidence.is_real and not is_shared else None
     factors = None if group.is_image else channel_factors([it.by_output() for it in group.products], peaks)
     for_bytes = filter(None, (cpu.best_for("uint8") for cpu in target.levels))
-    return Rounding(group, seen, factors, fitted, limits_pairs=any(it.largest_pair for it in for_bytes))
+    limits_pairs = any(it.largest_pair for it in for_bytes)
+    return Rounding(group, seen, factors, evidence.is_typical and not is_shared, limits_pairs)
 
 
 def quantise(
@@ -61,8 +65,8 @@ def quantise(
     readers = Counter(product.weights.name for product in products)
     choices = []
     for group, seen in zip(groups, calibrate(model, groups, evidence.samples), strict=True):
-        fitted = evidence.is_real and all(readers[product.weights.name] == 1 for product in group.products)
-        choices.append(Choice(_rounding(group, seen, fitted, target), _schemes(group, evidence, target)))
+        is_shared = any(readers[product.weights.name] > 1 for product in group.products)
+        choices.append(Choice(_rounding(group, seen, evidence, is_shared, target), _schemes(group, evidence, target)))
     schemes = choose_schemes(model, choices, evidence.samples, evidence.specs, GOAL * bound)
     exact = [group for group, scheme in zip(groups, schemes, strict=True) if scheme is Scheme.FLOAT]
     layers = [product.layer for group in exact for product in group.products]

@@ -23,7 +23,7 @@ MICROSOFT = "com.microsoft"  # whose QuantizeLinear has 16 bits in every opset
 class Scheme(IntEnum):
     """From the fastest to the most exact. A row is a token or a table's row, or for a convolution a whole image."""
 
-    FIXED = 0  # 8 bits, over the range that the samples reach
+    FIXED = 0  # 8 bits, over the range that the samples reach; only for convolutions
     ROW_8 = 1  # 8 bits, over the range of each row
     ROW_16 = 2  # likewise, in as many of 16 bits as the sums have room for
     FLOAT = 3  # neither the data nor the weights are rounded
@@ -75,9 +75,8 @@ class Rounding:
     limits_pairs: bool
 
     def fixed(self, w: Writer, data: str) -> str:
-        factors = 1 if self.factors is None else self.factors
-        low = float((self.seen.lows * factors).min())
-        scale = _rounded_up(max((float((self.seen.highs * factors).max()) - low) / 255, 1e-20))
+        low = float(self.seen.lows.min())
+        scale = _rounded_up(max((float(self.seen.highs.max()) - low) / 255, 1e-20))
         return w.rounded(data, scale, np.uint8(round(-low / scale)))
 
     def _by_range(self, w: Writer, data: str) -> str:
@@ -120,4 +119,4 @@ class Rounding:
             w.add("DequantizeLinear", steps.T if product.transposed else steps, units, axis=int(product.transposed))
             for product, (steps, units) in zip(group.products, grids, strict=True)
         ]
-        return [data, data if scheme is Scheme.FIXED and group.is_image else group.data, *weights]
+        return [data, data if scheme is Scheme.FIXED else group.data, *weights]

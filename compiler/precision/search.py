@@ -18,7 +18,7 @@ from compiler.precision.rewiring import SWITCHES, Choice, with_switches
 from compiler.precision.schemes import Scheme
 from compiler.targets.host import usable_threads
 
-MULTIPLY_ADDS = 6e11  # that each of the two parts of the search may spend
+MULTIPLY_ADDS = 3e11  # that each of the two parts of the search may spend
 _USUAL_TRIALS = 8  # of whole plans
 _MOST_SAMPLES = 64
 _CHANCE_CHANGES = 2

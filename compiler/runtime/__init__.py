@@ -8,6 +8,6 @@ __all__ = ["Generator", "Model", "ModelError", "Result", "Status"]
 
 # Each imports only earlier ones. Artifacts and exported Triton models carry copies of them.
 MODULES = (
-    *("failures.py", "library.py", "names.py", "categories.py", "frames.py", "tables.py", "neo_runtime.py"),
-    *("search_options.py", "tokenising.py", "generator.py", "self_test.py"),
+    *("failures.py", "library.py", "names.py", "categories.py", "frames.py", "tables.py", "small_calls.py"),
+    *("neo_runtime.py", "search_options.py", "tokenising.py", "generator.py", "self_test.py"),
 )

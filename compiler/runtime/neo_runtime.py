@@ -34,6 +34,7 @@ import numpy as np
 
 from compiler.runtime.failures import ModelError, Status, bad_artifact, last_error, status_of
 from compiler.runtime.library import load_library
+from compiler.runtime.small_calls import MOST_SMALL_CALLS, SMALL_CALL_BYTES, SmallCall
 from compiler.runtime.tables import TableSchema, as_type
 
 FORMAT_VERSION = 2
@@ -392,6 +393,7 @@ class Model(LoadedArtifact):
         self._inputs = self._entries[MAIN_ENTRY][0]
         self._squeezes = any("squeezed_axes" in spec for spec in self.metadata["Model"]["Outputs"])
         self._tables = TableSchema(self.metadata)
+        self._small_calls: dict[object, SmallCall] = {}
 
     def _check_signature(self, signature: Mapping[str, Any]) -> None:
         """Arrays are sized from compiled.meta, so it must describe this very library."""
@@ -451,7 +453,50 @@ class Model(LoadedArtifact):
         return squeezed(outputs, self.metadata["Model"]) if self._squeezes else outputs
 
     def _run_in_full_rank(self, inputs: Any) -> list[np.ndarray]:
-        if type(inputs) is np.ndarray and inputs.dtype.char == "f":  # float32, whose one row takes microseconds
+        arrays = (
+            dict.fromkeys(self._inputs, inputs) if type(inputs) is np.ndarray and len(self._inputs) == 1 else inputs
+        )
+        kind = self._kind_of_call(arrays) if type(arrays) is dict else None
+        if kind is None:
+            return self._run_any(inputs)
+        call = self._small_calls.get(kind)
+        if call:
+            return self._exclusively(self._run_small, call, arrays)
+        outputs = self._run_any(inputs)
+        is_small = sum(array.nbytes for array in (*arrays.values(), *outputs)) <= SMALL_CALL_BYTES
+        if is_small and len(self._small_calls) < MOST_SMALL_CALLS and self._is_plain(inputs):
+            self._small_calls[kind] = SmallCall([arrays[name] for name in self._inputs], outputs)
+        return outputs
+
+    def _kind_of_call(self, arrays: dict[Any, Any]) -> object:
+        """The inputs' shapes, if they are arrays with the model's own names and types."""
+        shapes = []
+        for name, dtype in self._inputs.items():
+            array = arrays.get(name)
+            if type(array) is not np.ndarray or array.dtype != dtype:
+                return None
+            shapes.append(array.shape)
+        return tuple(shapes) if len(arrays) == len(shapes) else None
+
+    def _is_plain(self, inputs: Any) -> bool:
+        """Whether they go to the main entry as they are."""
+        if not hasattr(self._library, "NeoRunPacked") or self._tables.read(inputs) is not None:
+            return False
+        arrays = self._by_name(inputs)
+        ranks = [len(spec["shape"]) for spec in self.metadata["Model"]["Inputs"]]
+        return not self._tables.is_wide(arrays) and [arrays[name].ndim for name in self._inputs] == ranks
+
+    def _run_small(self, call: SmallCall, arrays: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+        self._select(MAIN_ENTRY)
+        status = self._library.NeoRunPacked(
+            self._pointer, call.plan, b"".join([arrays[it].tobytes() for it in self._inputs])
+        )
+        if status < 0:
+            raise last_error(self._library)
+        return self._outputs(MAIN_ENTRY) if status else [output.copy() for output in call.outputs]
+
+    def _run_any(self, inputs: Any) -> list[np.ndarray]:
+        if type(inputs) is np.ndarray and inputs.dtype.char == "f":
             return self._run_entry(MAIN_ENTRY, self._by_name(inputs))
         table = self._tables.read(inputs)
         if table is None:
@@ -463,18 +508,21 @@ class Model(LoadedArtifact):
         return self._tables.labelled(outputs) if table.is_named else outputs
 
     def _run_entry(self, entry: str, inputs: Mapping[str, Any]) -> list[np.ndarray]:
-        types, outputs = self._entries[entry]
+        types = self._entries[entry][0]
         arrays = {name: as_type(name, value, types[name]) for name, value in inputs.items()}
-        return self._exclusively(self._run, entry, arrays, outputs)
+        return self._exclusively(self._run, entry, arrays)
 
-    def _run(self, entry: str, arrays: Mapping[str, np.ndarray], specs: Sequence[tuple[Any, Any]]) -> list[np.ndarray]:
+    def _run(self, entry: str, arrays: Mapping[str, np.ndarray]) -> list[np.ndarray]:
         self._select(entry)
         for name, array in arrays.items():
             shape = struct.pack("q" * array.ndim, *array.shape)
             self._call("SetDLRInput", name.encode(), shape, _address(array), array.ndim)
         self._call("RunDLRModel")
+        return self._outputs(entry)
+
+    def _outputs(self, entry: str) -> list[np.ndarray]:
         outputs = []
-        for i, (declared, dtype) in enumerate(specs):
+        for i, (declared, dtype) in enumerate(self._entries[entry][1]):
             outputs.append(np.empty(self._shape("Output", i, len(declared)) if -1 in declared else declared, dtype))
             self._call("GetDLROutput", i, _address(outputs[-1]))
         return outputs

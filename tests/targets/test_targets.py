@@ -11,17 +11,15 @@ import pytest
 from skl2onnx import to_onnx
 
 import estimators
-from compiler.codegen import build
 from compiler.errors import InputError
 from compiler.kernels.forest_walk import ForestWalk
-from compiler.kernels.gemm.product import Product
-from compiler.kernels.interface import build_function
 from compiler.request.job import ARCHIVE_NAME
 from compiler.runtime import Model, ModelError
 from compiler.targets import catalogue, find_target
 from compiler.verify import runners
 from compiler.verify.emulator import Emulator
 from graphs import Net, classifier, compile_here, needs_qemu, quantised, reference, tiny, transformer
+from listings import assembly, deep_convolution, inner_loop
 
 NEO_DEVICES = """
     lambda ml_m4 ml_m5 ml_m6g ml_c4 ml_c5 ml_c6g ml_p2 ml_p3 ml_g4dn ml_inf1 ml_inf2 ml_trn1 ml_eia2 jetson_tx1
@@ -76,8 +74,8 @@ def test_the_page_is_current():
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize(
     "target",
-    ["imx8mplus", "ml_c6g", "rasp3b", "deeplens"]  # Cortex-A53, Neoverse N1, ARMv7 and Nehalem
-    + ["LINUX_X86", "LINUX_ARM_EABI", "LINUX_RISCV64", "LINUX_X86_64_MUSL", "lambda", "rasp4b_64", "rasp5"]
+    ["imx8mplus", "ml_c7g", "rasp3b", "deeplens"]  # Cortex-A53, Neoverse V1, ARMv7 and Nehalem
+    + ["LINUX_X86", "LINUX_ARM_EABI", "LINUX_RISCV64", "LINUX_X86_64_MUSL", "ml_c6g", "rasp4b_64", "rasp5"]
     * bool(LONG),
 )
 def test_under_qemu(target, model, tmp_path, monkeypatch):
@@ -106,9 +104,9 @@ if os.environ.get("NEO_WINE"):
 )
 def test_a_missing_instruction_set_is_named(target, older, missing, tmp_path):
     needs_qemu(target)
-    folder, cpu = compile_here(tiny(), tmp_path, target, verify=False)[0], find_target(target).cpu
+    folder, cpu = compile_here(quantised(), tmp_path, target, verify=False)[0], find_target(target).cpu
     with pytest.raises(ModelError, match=f"this CPU lacks {missing}"):
-        Emulator(replace(cpu, qemu_name=older), folder, ["float32"], tmp_path).run({"x": np.ones((1, 4), "f4")})
+        Emulator(replace(cpu, qemu_name=older), folder, ["float32"], tmp_path).run({})
 
 
 @pytest.mark.parametrize(
@@ -135,33 +133,9 @@ def test_other_systems_get_their_own_libraries(target, runtime, magic, tmp_path,
         assert "not on its Adreno GPU" in result.notes[0] and b"GLIBC" not in (folder / runtime).read_bytes()
 
 
-def assembly(kind, model, target, folder, monkeypatch, **options):
-    """The first kernel of that kind, and its instructions."""
-    programs = []
-
-    def stop(levels, *_):
-        programs.extend(levels[-1].programs)
-        raise StopIteration
-
-    monkeypatch.setattr(build, "generate", stop)
-    with pytest.raises(StopIteration):
-        compile_here(model, folder, replace(find_target(target), gpu=None), **options)
-    kernel, cpu = next(k for k in programs[0].kernels() if isinstance(k, kind)), find_target(target).cpu
-    return kernel, build.compile_function(build_function(kernel, "kernel", cpu), cpu).inspect_source("asm")
-
-
-def test_walks_down_trees_are_not_joined_into_gathers(tmp_path, monkeypatch):
-    _, listing = assembly(ForestWalk, MODELS["forest"](), "ml_c5", tmp_path, monkeypatch)
+def test_walks_down_trees_are_not_joined_into_gathers(tmp_path):
+    _, listing = assembly(ForestWalk, MODELS["forest"](), "ml_c5", tmp_path)
     assert "cmp" in listing and not re.search(r"vp?gather", listing)
-
-
-def inner_loop(model, target, folder, monkeypatch, **options):
-    """The product's block of instructions that has the most multiply-adds, and is a loop."""
-    kernel, listing = assembly(Product, model, target, folder, monkeypatch, **options)
-    loops = re.findall(r"(?m)^(\.?LBB\w+):.*\n((?:(?!\.?LBB).*\n)*?)\s+[bj][\w.]+\s+(?:\w+, )?\1\n", listing)
-    return kernel.tiling.micro_kernel, max(
-        (body for _, body in loops), key=lambda body: len(re.findall("mla|madd|mul|dot|dp", body))
-    )
 
 
 @pytest.mark.parametrize(
@@ -178,21 +152,34 @@ def inner_loop(model, target, folder, monkeypatch, **options):
         ("ml_c5", r"vpmaddwd.*zmm"),
         ("ml_c6i", r"vpdpbusd.*zmm"),
         ("ml_c7a", r"vdpbf16ps.*zmm"),
-        ("ml_c7g", r"bfdot\s+v\d+\.4s"),
+        ("ml_c7g", r"bfmmla\s+v\d+\.4s"),
+        ("ml_c7g", r"smmla\s+v\d+\.4s"),
+        ("rasp4b_64", r"sadalp\s+v\d+\.4s"),
+        ("imx8mplus", r"sadalp\s+v\d+\.4s"),
+        ("rasp4b", r"vpadal.s16\s+q"),
         ("lambda", r"vmulps.*ymm"),
         ("LINUX_X86_64", r"mulps.*xmm"),
         ("LINUX_X86", r"mulps.*xmm"),
     ],
 )
-def test_the_inner_loop_is_vector_multiply_adds_without_spills(target, instruction, tmp_path, monkeypatch):
-    net = Net()
-    model = net.model(net.Conv(net.input(1, 128, 56, 60), net.normal(96, 128, 3, 3), pads=[1] * 4, strides=[2, 2]))
-    model = quantised(128, 96) if re.match("sdot|vp", instruction) else model
-    precision = "bfloat16" if "bf" in instruction else None
-    tile, body = inner_loop(model, target, tmp_path, monkeypatch, precision=precision)
-    body = re.sub(r"(?m)^\s*\..*\n", "", body)
+def test_the_inner_loop_is_vector_multiply_adds_without_spills(target, instruction, tmp_path):
+    precision = "int8" if re.match("s|vp", instruction) else "bfloat16" if "bf" in instruction else "float32"
+    model, options = deep_convolution(precision)
+    tile, body = inner_loop(model, target, tmp_path, **options)
     count = len(re.findall(instruction, body))
-    assert count and count % (tile.rows * tile.vectors * tile.depth_lanes) == 0, body
+    assert count and count % (tile.rows * tile.panel // tile.lanes) == 0, body
+    assert_no_spills(body)
+
+
+def test_an_epilogues_constants_do_not_push_totals_out(tmp_path):
+    net = Net()
+    scores = net.Mul(net.MatMul(net.input("rows", 64), net.input(64, 1500)), 0.125)
+    tile, body = inner_loop(net.model(scores), "ml_c4", tmp_path)
+    assert (tile.rows, tile.vectors) == (4, 3)  # which takes every register
+    assert_no_spills(body)
+
+
+def assert_no_spills(body):
     spills = [
         line
         for line in body.splitlines()
@@ -209,12 +196,16 @@ def test_the_inner_loop_is_vector_multiply_adds_without_spills(target, instructi
         ("ml_c5", {"mcpu": "ivybridge"}, "AVX", "avx"),
         ("ml_c5", {"mattr": "-avx512f"}, "AVX2", "avx2"),
         ("LINUX_ARM64", {"mcpu": "cortex-a76"}, "NEON", "dotprod"),
+        ("LINUX_X86_64", {"mcpu": "alderlake"}, "AVX2", "avxvnni"),
+        ("LINUX_X86_64", {"mcpu": "sapphirerapids"}, "AVX-512", "avx512vnni"),
         ("LINUX_ARM_EABIHF", {"mcpu": "cortex-a7", "mattr": ["+neon", "+vfpv4"]}, "NEON", "neon"),
         ("LINUX_ARM_EABIHF", {"mattr": ["-neon"]}, "none", "vfpv3"),
     ],
 )
 def test_mcpu_and_mattr(target, options, vectors, feature, tmp_path):
-    needs = compile_here(tiny(), tmp_path, target, compiler_options=options)[1].metadata["Requirements"]
+    needs = compile_here(quantised(), tmp_path, target, compiler_options=options, verify=False)[1].metadata[
+        "Requirements"
+    ]
     assert needs["VectorInstructions"] == vectors and feature in needs["CpuFeatures"]
 
 

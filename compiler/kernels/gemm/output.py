@@ -5,7 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 import numpy as np
+from tvm import tirx
 
+from compiler.ir.sizes import estimate
 from compiler.kernels import vectors as v
 from compiler.kernels.builder import CACHE_LINE, Builder, Memory, Span, Tensor, loop, over_spans
 from compiler.kernels.formulas import Place
@@ -33,7 +35,14 @@ class Output:
         self.b = b
         self.tensors = tensors
         self.micro_kernel = kernel.tiling.micro_kernel
-        self.whole_panels = kernel.store.output.shape[-1] % self.micro_kernel.panel == 0
+        columns = kernel.store.output.shape[-1]
+        self.whole_panels = columns % self.micro_kernel.panel == 0
+        self.has_whole_panels = self.whole_panels or estimate(columns) > self.micro_kernel.panel
+
+    def fills_panel(self, tile: Tile) -> v.Expr:
+        if self.whole_panels:
+            return tirx.const(True)
+        return v.index((tile.panel + 1) * self.micro_kernel.panel) <= self.tensors[-1].shape[-1]
 
     def store_from_registers(self, tile: Tile, totals: Totals) -> None:
         """For a tile of full height and width."""

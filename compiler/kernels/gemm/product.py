@@ -28,6 +28,7 @@ from compiler.ir.sizes import Shape, Size, ceildiv
 from compiler.kernels import vectors as v
 from compiler.kernels.builder import Builder, Tensor, either, loop, loops, scratch, when
 from compiler.kernels.formulas import Store
+from compiler.kernels.gemm import registers
 from compiler.kernels.gemm.amx import TileMicroKernel
 from compiler.kernels.gemm.blocking import DepthChunks, RowBlocks, Segment, Tile
 from compiler.kernels.gemm.micro_kernels import Operands, Totals
@@ -81,7 +82,7 @@ class Product:
         return sizes.product(outer) * ceildiv(columns, self.tiling.micro_kernel.lanes) * per_vector
 
     def emit(self, b: Builder, tensors: list[Tensor]) -> None:
-        with self.tiling.micro_kernel.scope(b.cpu):
+        with registers.definition(b.cpu), self.tiling.micro_kernel.scope(b.cpu):
             _LoopNest(self, b, tensors).emit()
 
 
@@ -112,7 +113,7 @@ class _LoopNest:
         shallow = sizes.estimate(self.depth.run * self.kernel.taps) <= MAX_DIRECT_DEPTH
         cheap = self.kernel.store.value.cost() <= MAX_DIRECT_COST
         in_vectors = not isinstance(self.micro_kernel, TileMicroKernel)
-        return shallow and cheap and in_vectors and self.output.whole_panels and not self.chunked
+        return shallow and cheap and in_vectors and self.output.has_whole_panels and not self.chunked
 
     def emit(self) -> None:
         b = self.b
@@ -139,9 +140,12 @@ class _LoopNest:
         height = v.bind(v.least(size(self.blocks.line) - along * full, full))
         return v.bind(line * size(self.blocks.line) + along * full), height
 
+    def _is_whole(self, tile: Tile) -> v.Expr:
+        return tirx.And(v.index(tile.height) >= self.micro_kernel.rows, self.output.fills_panel(tile))
+
     def _is_left_to_store(self, tile: Tile) -> v.Expr:
         if self._stores_directly:
-            return v.index(tile.height) < self.micro_kernel.rows
+            return tirx.Not(self._is_whole(tile))
         return tirx.EQ(tile.chunk, v.index(self.b.size(self.depth.chunks - 1))) if self.chunked else True
 
     def _saved_at(self, tile: Tile) -> Index:
@@ -165,6 +169,7 @@ class _LoopNest:
             self._multiply(tile, tallest)
 
     def _multiply(self, tile: Tile, height: int) -> None:
+        registers.free_all()
         totals = self.micro_kernel.zeroed(self.b, height)
         if self.chunked:
             with when(tile.chunk > 0):
@@ -182,8 +187,7 @@ class _LoopNest:
             totals.store(self.saved, self._saved_at(tile))
 
         if self._stores_directly and height == self.micro_kernel.rows:
-            whole = tirx.EQ(v.index(tile.height), v.index(height))
-            either(whole, lambda: self.output.store_from_registers(tile, totals), save)
+            either(self._is_whole(tile), lambda: self.output.store_from_registers(tile, totals), save)
         else:
             save()
 

@@ -127,6 +127,10 @@ DLR_DLL int NeoUseExactShapes(DLRModelHandle* handle);
 /* Makes the noise of the runs that follow repeatable, in a model that draws any. Each run draws afresh. */
 DLR_DLL int NeoSetSeed(DLRModelHandle* handle, int64_t seed);
 DLR_DLL int NeoGetNumThreads(DLRModelHandle* handle, int* threads);
+/* Sets every input, runs, and copies out every output. `data` holds the inputs, one after another. `plan` holds each input's
+ * dimensions, and then for each output an address and the dimensions expected. If those differ, the call returns 1, and
+ * the outputs are to be read as usual. */
+DLR_DLL int NeoRunPacked(DLRModelHandle* handle, const int64_t* plan, const void* data);
 /* The name of the CPU level whose code is in use, such as "avx2". */
 DLR_DLL int NeoGetCpuLevel(DLRModelHandle* handle, const char** level);
 /* Repeats the check that was made when compiling, from check.npz in `model_path`. `say` gets each line of the report, and

@@ -347,6 +347,22 @@ int NeoGetNumThreads(DLRModelHandle* handle, int* threads) {
   GIVE(threads, self->threads);
 }
 
+int NeoRunPacked(DLRModelHandle* handle, const int64_t* plan, const void* data) {
+  ENTRY(selected);
+  NOT_GENERATOR;
+  NEED(plan && data);
+  for (int i = 0; i < model->input_count; plan += model->inputs[i++].rank) {
+    if (neo_session_set_input(session, i, (neo_given){data, plan, model->inputs[i].rank})) return -1;
+    data = (const char*)data + neo_element_count(plan, model->inputs[i].rank) * model->inputs[i].element_bytes;
+  }
+  if (neo_session_run(session)) return -1;
+  for (int i = 0; i < model->output_count; plan += 1 + model->outputs[i++].rank) {
+    if (memcmp(plan + 1, neo_session_output_shape(self->active, i), model->outputs[i].rank * sizeof *plan)) return 1;
+    if (GetDLROutput(handle, i, (void*)(intptr_t)*plan)) return -1;
+  }
+  return 0;
+}
+
 int NeoGetCpuLevel(DLRModelHandle* handle, const char** level) {
   ENTRY(active);
   GIVE(level, model->level);

@@ -171,9 +171,11 @@ os_thread* os_start_thread(void* (*function)(void*), void* argument, int cpu_ran
   pthread_attr_init(&attributes);
   pthread_attr_setstacksize(&attributes, OS_THREAD_STACK);
 
-  /* The host's signal handlers expect to run on the host's threads. */
+  /* The host's signal handlers expect to run on the host's threads. A fault can only be handled where it occurs. */
   sigset_t all, before;
   sigfillset(&all);
+  const int faults[] = {SIGILL, SIGBUS, SIGFPE, SIGSEGV};
+  for (size_t i = 0; i < sizeof faults / sizeof *faults; i++) sigdelset(&all, faults[i]);
   pthread_sigmask(SIG_SETMASK, &all, &before);
   int failed = pthread_create(&thread->id, &attributes, run_thread, thread);
   pthread_sigmask(SIG_SETMASK, &before, NULL);

@@ -25,6 +25,10 @@
 #define RTLD_LOCAL 0
 #define RTLD_NOW (sizeof(long) == 8 ? 2 : 0)
 #define SIG_SETMASK 2
+#define SIGILL 4
+#define SIGBUS 7
+#define SIGFPE 8
+#define SIGSEGV 11
 #define _SC_NPROCESSORS_ONLN 0x61
 
 typedef long ssize_t, pthread_t;
@@ -85,7 +89,7 @@ pthread_t pthread_self(void);
 int pthread_mutex_init(pthread_mutex_t*, const void*), pthread_mutex_lock(pthread_mutex_t*);
 int pthread_mutex_unlock(pthread_mutex_t*), pthread_cond_init(pthread_cond_t*, const void*);
 int pthread_cond_wait(pthread_cond_t*, pthread_mutex_t*), pthread_cond_broadcast(pthread_cond_t*);
-int sigfillset(sigset_t*), pthread_sigmask(int, const sigset_t*, sigset_t*);
+int sigfillset(sigset_t*), sigdelset(sigset_t*, int), pthread_sigmask(int, const sigset_t*, sigset_t*);
 
 int sched_getaffinity(int, size_t, cpu_set_t*), sched_setaffinity(int, size_t, const cpu_set_t*), sched_yield(void);
 int getpid(void), clock_gettime(int, struct timespec*);
