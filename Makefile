@@ -10,7 +10,7 @@ QUICK_TESTS := $(addprefix tests/,artifact codegen packaging passes request tabl
 .PHONY: demo test test-quick lint lint-deploy test-image test-watch test-browser test-long test-operators test-windows
 .PHONY: test-targets test-conformance test-random test-scale test-exports test-install test-triton benchmark
 .PHONY: test-sweeps test-sweep-sklearn test-sweep-pytorch test-sweep-tensorflow test-sweep-tflite
-.PHONY: test-generators test-hub test-sagemaker test-sweep-keras test-sweep-huggingface
+.PHONY: test-generators test-hub test-sagemaker test-sweep-keras test-sweep-huggingface test-arm-loops
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/demo.py build/demo
@@ -39,6 +39,9 @@ test-image: $(VENV)/.dev
 
 test-watch test-browser test-hub test-generators: test-%: $(VENV)/.dev
 	$(BIN)/pytest -qs tests/long/check_$*.py
+
+test-arm-loops: $(VENV)/.dev
+	$(BIN)/pytest -qs tests/long/check_arm_loops.py
 
 test-sagemaker: $(VENV)/.dev $(VENV)/sagemaker-2/.ready $(VENV)/sagemaker-3/.ready
 	$(BIN)/pytest -q tests/long/check_sagemaker_sdk.py

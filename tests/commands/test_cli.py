@@ -80,6 +80,7 @@ def test_the_artifact_is_flat_and_repeats_byte_for_byte(compiled, tmp_path):
     with tarfile.open(compiled.artifact) as tar:
         assert {entry.mtime for entry in tar} == {0}
         names = ["check.npz", "compiled.meta", "compiled.params", "compiled.so", "dlr.h", "libdlr.so", "neo_runtime.py"]
+        names.append("self_test")
         assert sorted(tar.getnames()) == names
 
 

@@ -52,6 +52,15 @@ def test_grouped_and_depthwise_convolutions(net, target):
     assert_matches(net, grouped + depthwise, target=target)
 
 
+def test_groups_that_share_a_vector(net, target):
+    outputs = [convolve(net, group, group, pick(net, [4, 9, 17])) for group in (2, 4, 8, 16)]
+    x = net.input(1, 32, "height", "width", name="free")
+    outputs.append(net.Conv(x, net.normal(32, 4, 3, 3), group=8, pads=[1] * 4))
+    images = [net.normal(1, 32, side, side + 1) for side in (1, 31)]
+    images[1][0, 5, 7, 7] = np.nan  # which must stay in its own group
+    assert_matches(net, outputs, *(net.feeds | {"free": image} for image in images), target=target)
+
+
 def test_deep_convolution_with_a_residual(net, target):
     channels, side = pick(net, [130, 257]), pick(net, [7, 13])
     x = net.input(1, channels, side, side + 1)

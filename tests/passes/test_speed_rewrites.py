@@ -226,13 +226,14 @@ def test_concatenations_are_written_in_place(tmp_path):
         ("ml_c6i", "int8", 127, "vpdpbusd"),
         ("ml_c6g", "uint8", 127, "sdot"),
         ("MACOS_ARM64", "int8", 127, "sdot"),
+        ("rasp4b_64", "uint8", 127, "smlal"),
     ],
 )
 def test_integer_products_are_exact(row, dtype, largest, instruction, seed, tmp_path, monkeypatch):
     """Integers this small are exact in float32 too, so the two ways must agree to the bit."""
     net, target, cpu = Net(21, seed), find_target(row), find_target(row).cpu
     zero, limits = np.array(net.random.integers(1, 100), dtype), np.iinfo(dtype)
-    if row == "ml_c6g":
+    if row in ("ml_c6g", "rasp4b_64"):
         needs_qemu(row)
     elif not runs_here(target.cpu):  # as a twin does: the target's program, in this machine's instructions
         monkeypatch.setattr(
@@ -255,6 +256,8 @@ def test_integer_products_are_exact(row, dtype, largest, instruction, seed, tmp_
         net.Conv(shared, weights(30, 20, 1, 1), strides=[2, 2]),
         net.Conv(bytes_in(1, 72, 15, 14), weights(65, 72, 3, 3), pads=[2, 0, 1, 1]),
         net.Conv(bytes_in(1, 8, 9), weights(34, 4, 3), pads=[1, 1], group=2, dilations=[2]),
+        net.Conv(shared, weights(20, 1, 3, 3), pads=[1] * 4, group=20),
+        net.Conv(bytes_in(2, 37, 9, 21), weights(37, 1, 5, 5), pads=[2, 0, 1, 3], group=37, strides=[2, 2]),
         net.MatMul(net.Transpose(bytes_in(3, 36, 11), perm=[0, 2, 1]), weights(36, 17)),
     ]
     floats = net.normal(8, 5).round(3) * 1024 // 1
@@ -268,6 +271,23 @@ def test_integer_products_are_exact(row, dtype, largest, instruction, seed, tmp_
     built = check(net, outputs + unsuitable, target, tmp_path, rtol=0)
     assert len(instructions(built.graph)) == len(outputs) and instruction in instructions(built.graph)
     assert instruction != "pmaddwd" or 2 in winograd_sides(built)
+
+
+def test_quantised_data_stays_in_bytes_between_layers(tmp_path):
+    net = Net(21)
+
+    def rounded(x):
+        return net.DequantizeLinear(net.QuantizeLinear(x, 2.0**-3, np.uint8(100)), 2.0**-3, np.uint8(100))
+
+    def layer(x, channels=16, size=1, **geometry):
+        steps = net.random.integers(-60, 60, (16, channels, size, size), np.int8)
+        return rounded(net.Conv(x, net.DequantizeLinear(steps, 2.0**-7), **geometry))
+
+    x = rounded(net.MaxPool(layer(rounded(net.input(1, 16, 12, 12))), kernel_shape=[2, 2]))
+    y = rounded(net.Add(layer(x), layer(layer(x, 1, 3, group=16, pads=[1] * 4))))
+    built = check(net, [layer(rounded(net.Add(layer(y), y)))], find_target("host"), tmp_path, rtol=0)
+    stored = [node.output.dtype for node in built.graph.nodes if isinstance(node.op, ops.Conv | ops.Pool)]
+    assert stored == ["uint8"] * 6 + ["float32"]
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int8"])

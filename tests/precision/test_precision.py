@@ -8,11 +8,14 @@ import pytest
 
 from commands import neo
 from compiler.artifact.signature import TensorSpec
-from compiler.errors import InputError, VerificationError
+from compiler.errors import GateError, InputError, VerificationError
 from compiler.ir import ops
 from compiler.kernels.gemm import dot_products
 from compiler.precision import int8
 from compiler.precision.held_out import split_samples
+from compiler.precision.weights import on_grid
+from compiler.request import gates
+from compiler.request.job import Gates
 from compiler.runtime import Model
 from compiler.targets.instructions import PMADDUBSW
 from graphs import Net, build_here, compile_here, instructions, needs_qemu, operators, quantised, reference, tiny
@@ -43,7 +46,7 @@ def test_int8_reports_its_true_error(tmp_path, samples):
     (ours,), (exact,) = Model(built.folder).run(feeds), reference(network(), feeds)
     error = np.linalg.norm(ours - exact) / np.linalg.norm(exact)
     assert 1e-3 < error < 0.05 and result.metadata["Verification"]["Float32Error"] == pytest.approx(error, 0.01)
-    assert len(instructions(built.graph)) in (4, 5)  # the image's, on some CPUs
+    assert len(instructions(built.graph)) in (5, 6)  # the image's, on some CPUs
 
 
 def test_the_bound_on_the_error_fails_the_job(tmp_path, samples, cache):
@@ -58,50 +61,81 @@ def test_the_bound_on_the_error_fails_the_job(tmp_path, samples, cache):
         "--sample-inputs",
         samples,
     )
-    failed = neo(*job, "--max-error", "1e-3")
-    assert failed.returncode == 4 and "over the limit of 0.001" in failed.stderr
+    failed = neo(*job, "--max-error", "1e-6")
+    assert failed.returncode == 4 and "within the limit of 1e-06" in failed.stderr
     assert not list(tmp_path.glob("out/*"))
     assert "against float32" in neo(*job, "--max-error", "0.05").stderr
 
 
-def unlike_scales(folder, last):
-    """A classifier whose first feature is so large that 8 bits leave nothing of the others."""
+def unlike_scales(last):
+    """A classifier whose first feature is so large that a plain 8 bits would leave nothing of the others."""
     net = Net()
     scales = np.float32([1e4, *[1] * 15])
     scores = net.MatMul(net.input("rows", 16, name="x"), net.normal(16, 4) / scales[:, None])
-    onnx.save(net.model(last(net, scores)), folder / "model.onnx")
-    np.savez(folder / "x.npz", x=net.normal(400, 16) * scales)
-    return (
-        "compile",
-        folder / "model.onnx",
-        "-o",
-        folder / "out",
-        "--precision=int8",
-        "--sample-inputs",
-        folder / "x.npz",
+    return net.model(last(net, scores)), net.normal(400, 16) * scales
+
+
+@pytest.mark.parametrize("has_samples", [True, False])
+def test_features_of_unlike_scales_survive(has_samples, tmp_path):
+    model, rows = unlike_scales(lambda net, scores: net.Softmax(scores))
+    np.savez(tmp_path / "x.npz", x=rows[:200])
+    built, result = build_here(
+        model, tmp_path, precision="int8", sample_inputs=tmp_path / "x.npz" if has_samples else None
     )
+    (ours,), (exact,) = Model(built.folder).run(rows), reference(model, {"x": rows})
+    assert instructions(built.graph) and np.linalg.norm(ours - exact) < 0.02 * np.linalg.norm(exact)
+    assert any("generated inputs" in note for note in result.notes) != has_samples
 
 
-def test_a_ruined_classifier_fails_by_default(tmp_path, cache):
-    job = unlike_scales(tmp_path, lambda net, scores: net.Softmax(scores))
-    failed = neo(*job)
-    assert failed.returncode == 4
-    assert "over the limit of 0.1 (--max-error)" in failed.stderr
-    assert not list(tmp_path.glob("out/*"))
+@pytest.mark.parametrize("has_offset", [False, True])
+def test_a_ruined_classifier_fails_by_default(has_offset, tmp_path, monkeypatch):
+    """Should the search go wrong, the samples that it did not see still stop the job. An offset hides the error."""
+    monkeypatch.setattr(int8, "channel_factors", lambda matrices, peaks: np.ones(16, "f4"))
+    monkeypatch.setattr(int8, "choose_schemes", lambda model, choices, *rest: [choices[0].schemes[0]])
+    model, rows = unlike_scales(lambda net, y: net.Add(y, np.full(4, 1000, "f4")) if has_offset else net.Softmax(y))
+    np.savez(tmp_path / "x.npz", x=rows)
+    _, result = compile_here(model, tmp_path, precision="int8", sample_inputs=tmp_path / "x.npz")
+    answers = result.metadata["Verification"]["Answers"]
+    assert answers["Total"] == 100 and answers["Changed"] > 30
+    with pytest.raises(GateError, match=f"share of changed answers.* {answers['Changed']} of 100 answers") as failure:
+        gates.enforce(Gates(), result)
+    assert ("over the limit of 0.1 (--max-error)" in str(failure.value)) != has_offset
 
-    allowed = neo(*job, "--max-error", "5", "--json")
-    answers = json.loads(allowed.stdout)["Verification"]["Answers"]
-    assert answers["Total"] == 100
-    assert answers["Changed"] > 30
-    assert f"{answers['Changed']} of 100 answers changed" in failed.stderr
-    assert f"{answers['Changed']} of 100 differ" in allowed.stderr
+
+def test_a_layer_that_would_break_the_bound_stays_in_float_and_is_named(tmp_path):
+    net = Net()
+    x = net.Relu(net.MatMul(net.input("rows", 32, name="x"), net.normal(32, 32), name="first"))
+    large = net.normal(32, 16) * 300  # the two halves cancel, and leave what 8 bits cannot hold
+    weights = np.hstack([large + net.normal(32, 16), large])
+    halves = net.Split(net.MatMul(x, weights, name="delicate"), num_outputs=2, axis=1, outputs=2)
+    model = net.model(net.MatMul(net.Sub(*halves), net.normal(16, 80), name="last"))
+    np.savez(tmp_path / "x.npz", x=net.normal(200, 32))
+    built, result = build_here(model, tmp_path, precision="int8", sample_inputs=tmp_path / "x.npz")
+    record = result.metadata["Verification"]
+    assert record["FloatLayers"] == ["delicate"] and record["Float32Error"] < 0.04
+    assert len(instructions(built.graph)) == 2 and "stay in float32: delicate." in result.notes[0]
 
 
-def test_changed_answers_fail_where_an_offset_hides_the_error(tmp_path, cache):
-    failed = neo(*unlike_scales(tmp_path, lambda net, scores: net.Add(scores, np.full(4, 1000, "f4"))))
-    assert failed.returncode == 4
-    assert "The share of changed answers is" in failed.stderr
-    assert "The error is" not in failed.stderr
+@pytest.mark.parametrize("target", ["host", "LINUX_X86_64", "rasp4b_64"])
+def test_without_samples_each_row_has_its_own_scale(target, seed, tmp_path):
+    built, result = build_here(network(), tmp_path, target, precision="int8")
+    assert len(instructions(built.graph)) >= 5 and result.metadata["Rows"]["Independent"]
+    if target != "rasp4b_64":
+        images = Net(seed=seed).normal(4, 3, 10, 9) * np.float32([1, 1e-2, 1, 1e6]).reshape(4, 1, 1, 1)
+        run = Model(built.folder).run
+        (ours,), (exact,) = run(images), reference(network(), {"image": images})
+        assert np.linalg.norm(ours[:3] - exact[:3]) < 0.05 * np.linalg.norm(exact[:3])
+        assert np.array_equal(run(images[:1])[0], ours[:1])
+        images[2, 0, 0, 0] = np.nan
+        assert np.isnan(run(images)[0]).all(axis=1).tolist() == [False, False, True, False]
+
+
+def test_sums_of_16_bit_rows_cannot_overflow(tmp_path):
+    net = Net()
+    weights = np.sign(net.normal(4096, 8))
+    built, _ = build_here(net.model(net.MatMul(net.input(8, 4096), weights)), tmp_path, "ml_c4", precision="int8")
+    assert instructions(built.graph) == ["pmaddwd"]
+    np.testing.assert_allclose(np.diag(Model(built.folder).run(weights.T.copy())[0]), 4096, rtol=1e-5)
 
 
 @pytest.mark.parametrize("shape", [("rows", 2), (1, 2)])
@@ -133,7 +167,7 @@ def test_a_batch_gives_each_target_the_artifact_of_its_own_compile(tmp_path, sam
     assert batch == alone
 
 
-@pytest.mark.parametrize(("target", "mode"), [("ml_c7g", "emulated"), ("ml_c7i", None)])
+@pytest.mark.parametrize(("target", "mode"), [("ml_c7g", "emulated"), ("ml_c7a", None)])
 def test_bfloat16(target, mode, tmp_path):
     if mode:
         needs_qemu(target)
@@ -165,9 +199,8 @@ def test_a_faulty_narrow_kernel_fails_the_job(tmp_path, samples, monkeypatch):
 @pytest.mark.parametrize(
     ("model", "target", "precision", "message"),
     [
-        (network, "ml_c4", "int8", "--sample-inputs"),
         (network, "ml_c5", "bfloat16", "no bfloat16 dot-product instructions.*ml_c7a, ml_c7i"),
-        (network, "rasp3b", "int8", "no int8 dot-product instructions"),
+        (network, "LINUX_RISCV64", "int8", "no int8 dot-product instructions"),
         (network, "rk3399", "int8", "GPU code computes in float32"),
         (network, "ml_c4", "float8", "unknown"),
         (tiny, "ml_c7i", "bfloat16", "This model has none"),
@@ -198,7 +231,7 @@ def test_winograd_can_be_turned_off(tmp_path):
 def test_rounded_weights_cannot_saturate_and_add_no_bias(seed):
     random = np.random.default_rng(seed)
     weights, means = random.standard_normal((40, 32, 3, 3), "f4"), random.random(32, "f4")
-    steps, units = int8._on_grid(weights, means)
+    steps, units = on_grid(weights, means, limits_pairs=True)
     steps = steps.astype(int)
     units = units.reshape(-1, 1, 1, 1)
     rounded = steps * units

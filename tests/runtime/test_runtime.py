@@ -280,3 +280,15 @@ def test_self_test_needs_only_numpy(compiled, tmp_path):
     check = dict(np.load(folder / "check.npz"))
     np.savez(folder / "check.npz", **check | {"0.output.1": check["0.output.1"] * 1.01})
     assert self_test().returncode == 4
+
+
+def test_a_repeated_small_call_gives_fresh_and_right_outputs():
+    """From the second, such calls take a shorter way."""
+    net = Net()
+    x, y = net.input("rows", 3, name="x"), net.input("rows", 3, name="y", dtype="int8")
+    model = load(net.model(net.Add(x, net.Cast(y, to=1)), net.NonZero(y)))
+    calls = [{"y": net.random.integers(0, 2, (n, 3), np.int8), "x": net.normal(3, n).T} for n in (2, 2, 1, 2, 2, 1, 2)]
+    for feeds, (total, found) in zip(calls, list(map(model.run, calls)), strict=True):
+        assert np.array_equal(total, feeds["x"] + feeds["y"]) and np.array_equal(found, np.nonzero(feeds["y"]))
+    with pytest.raises(ModelError, match="inputs are"):
+        model.run(calls[0] | {"z": calls[0]["x"]})

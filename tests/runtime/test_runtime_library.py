@@ -1,19 +1,24 @@
-"""libdlr.so is checked before it is loaded, by what the system would load from it."""
+"""An artifact's libraries are checked by what the system would load from them, and it can test itself without Python."""
 
+import ctypes
 import json
 import os
 import platform
+import re
 import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
+from onnx import TensorProto
 
 from commands import python, unpack
+from compiler.artifact.measures import element_errors
 from compiler.runtime import Model
 from compiler.runtime.library import loaded_digest
 from compiler.targets import find_target
-from compiler.toolchain.zig import link_runtime
+from compiler.toolchain.zig import android_library_name, link_runtime
+from graphs import Net, compile_here, tiny
 
 LONG = os.environ.get("NEO_TEST_LONG")  # the rows that take a first link of their own
 STORED = Path(__file__).parents[1] / "recorded/artifact-1.tar.gz"
@@ -69,6 +74,68 @@ def test_a_stripped_and_signed_library_loads(folder):
     assert library.read_bytes() != whole
     library.write_bytes(library.read_bytes() + SIGNATURE)
     np.testing.assert_array_equal(Model(folder).run(x)[0], expected)
+
+
+def run_self_test(folder, **settings):
+    return subprocess.run([folder / "self_test"], capture_output=True, text=True, env=os.environ | settings)
+
+
+def test_a_models_library_may_be_stripped_signed_and_renamed(compiled, tmp_path):
+    folder = unpack(compiled.artifact, tmp_path / "model")
+    library = folder / "compiled.so"
+    whole = library.read_bytes()
+    subprocess.run(["strip", "--remove-section=.comment", library], check=True)
+    assert library.read_bytes() != whole
+    library.write_bytes(library.read_bytes() + SIGNATURE)
+    assert run_self_test(folder).returncode == 0
+    library.rename(folder / "libclassifier.so")
+    assert run_self_test(folder).returncode == 0
+
+    # As in an Android app, where only the system's loader knows where the library is.
+    digest = (folder / "compiled.params").read_bytes()[16:48]
+    (folder / "libclassifier.so").rename(tmp_path / android_library_name(digest))
+    assert "There is no compiled.so" in run_self_test(folder).stderr
+    assert run_self_test(folder, LD_LIBRARY_PATH=str(tmp_path)).returncode == 0
+
+
+def test_two_models_find_their_libraries_in_one_folder(tmp_path):
+    libraries = tmp_path / "lib"
+    libraries.mkdir()
+    for factor in (2, 3):
+        folder, _ = compile_here(tiny(float(factor)), tmp_path / str(factor))
+        (folder / "compiled.so").rename(libraries / f"libtimes{factor}.so")
+        (folder / "compiled.params").rename(tmp_path / f"times{factor}.params")
+    runtime = ctypes.CDLL(str(folder / "libdlr.so"))
+    handles = {factor: ctypes.pointer(ctypes.c_void_p()) for factor in (2, 3)}
+    for factor, handle in handles.items():
+        assert not runtime.CreateDLRModel(handle, f"{tmp_path}/times{factor}.params:{libraries}".encode(), 1, 0)
+    for factor, handle in handles.items():
+        row = np.ones((1, 4), "f4")
+        assert not runtime.SetDLRInput(handle, b"x", row.ctypes.shape, row.ctypes, 2)
+        assert not runtime.RunDLRModel(handle) and not runtime.GetDLROutput(handle, 0, row.ctypes)
+        assert (row == factor).all()
+
+
+def test_the_self_test_program_measures_as_the_compiler_does(seed, tmp_path):
+    net = Net(seed=seed)
+    x = net.input(5, 7)
+    types = [TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE, TensorProto.INT64, TensorProto.BOOL]
+    folder, _ = compile_here(net.model(*(net.Cast(net.Mul(x, 9.0), to=kind) for kind in types)), tmp_path)
+    arrays = dict(np.load(folder / "check.npz")) | {"samples": np.array(1)}
+    outputs = Model(folder).run(arrays["0.input.0"])
+    for i, output in enumerate(outputs):
+        arrays[f"0.output.{i}"] = (output * net.random.uniform(0.9, 1.1, output.shape)).astype(output.dtype)
+        arrays[f"0.slack.{i}"] = net.random.uniform(0, 0.1, output.shape).astype("f4")
+    np.savez(folder / "check.npz", **arrays)
+    done = run_self_test(folder)
+    expected = [element_errors(y, arrays[f"0.output.{i}"], arrays[f"0.slack.{i}"]).max() for i, y in enumerate(outputs)]
+    assert done.returncode == 4 and re.findall(r"error (\S+)", done.stdout) == [f"{it:.1e}" for it in expected]
+
+    whole = (folder / "check.npz").read_bytes()
+    for at in net.random.integers(1, len(whole) // 2, 20):
+        for damaged in (whole[:at], whole[:at] + b"\xff9" + whole[at + 2 :]):
+            (folder / "check.npz").write_bytes(damaged)
+            assert run_self_test(folder).returncode in (3, 4)
 
 
 @pytest.mark.parametrize("target", ["rasp3b", "MACOS_ARM64", *["x86_win64", "x86_win32"] * bool(LONG)])

@@ -6,6 +6,7 @@ import tarfile
 from dataclasses import replace
 from pathlib import Path
 
+import botocore.session
 import numpy as np
 import pytest
 from skl2onnx import to_onnx
@@ -13,9 +14,11 @@ from skl2onnx import to_onnx
 import estimators
 from compiler.errors import InputError
 from compiler.kernels.forest_walk import ForestWalk
+from compiler.kernels.gemm.product import Product
 from compiler.request.job import ARCHIVE_NAME
 from compiler.runtime import Model, ModelError
 from compiler.targets import catalogue, find_target
+from compiler.toolchain.zig import run_cc
 from compiler.verify import runners
 from compiler.verify.emulator import Emulator
 from graphs import Net, classifier, compile_here, needs_qemu, quantised, reference, tiny, transformer
@@ -130,6 +133,8 @@ def test_other_systems_get_their_own_libraries(target, runtime, magic, tmp_path,
         Model(tmp_path / ARCHIVE_NAME)
     assert "--self-test" in result.notes[-1]
     if target == "qcs605":
+        (installable,) = folder.glob("libneo_*.so")
+        assert installable.name.encode() in (folder / "compiled.so").read_bytes()  # as its soname
         assert "not on its Adreno GPU" in result.notes[0] and b"GLIBC" not in (folder / runtime).read_bytes()
 
 
@@ -225,3 +230,34 @@ def test_mcpu_and_mattr(target, options, vectors, feature, tmp_path):
 def test_bad_options(target, options, message, tmp_path):
     with pytest.raises(InputError, match=message):
         compile_here(tiny(), tmp_path, target, compiler_options=options)
+
+
+def test_every_cpu_or_gpu_instance_type_of_sagemaker_up_to_hopper_is_a_name():
+    shape = botocore.session.get_session().get_service_model("sagemaker").shape_for("ProductionVariantInstanceType")
+    for name in shape.enum:
+        family = name.split(".")[1]
+        if re.fullmatch(r"[cmrt]\d\w*|[gp][2-5]\w*|g6e?", family) and int(family[1]) <= 7:
+            assert find_target(name).name == f"ml_{family}"
+    with pytest.raises(InputError, match="closed Neuron compiler"):
+        find_target("ml.inf2.8xlarge")
+
+
+def test_the_linker_works_around_erratum_843419(tmp_path):
+    """An ADRP in a page's last two words, and a load through its result two words later."""
+    (tmp_path / "code.s").write_text(
+        ".text\n.balign 4096\n.globl f\nf: .space 4088\nadrp x0, d\nldr x1, [x1]\nldr x0, [x0, :lo12:d]\nret\n"
+        ".data\n.balign 8\nd: .quad 0\n"
+    )
+    run_cc(find_target("imx8mplus").cpu, ["-shared", tmp_path / "code.s"], tmp_path / "code.so", one_off=True)
+    words = np.frombuffer((tmp_path / "code.so").read_bytes(), "<u4")
+    (at,) = np.flatnonzero(words == 0xF9400021)
+    assert words[at + 1] >> 26 == 0b000101  # a branch, to the load's new place
+
+
+@pytest.mark.parametrize("target", ["imx8mplus", "LINUX_ARM64", "rasp4b_64"])
+def test_kernels_work_around_erratum_835769(target, tmp_path):
+    """A 64-bit multiply-add must not follow a memory access."""
+    net = Net()
+    y = net.Conv(net.input("batch", 20, "height", "width"), net.normal(24, 20, 3, 3), pads=[1] * 4, strides=[2, 2])
+    _, listing = assembly(Product, net.model(y), target, tmp_path)
+    assert re.search(r"\tmadd\tx", listing) and not re.search(r"\t(ld|st|prf).*\n\t(madd|msub)\tx", listing)

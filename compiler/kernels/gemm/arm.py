@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from tvm import tirx
 
 from compiler.kernels import vectors as v
-from compiler.kernels.builder import Builder, Memory, Registers, Span
+from compiler.kernels.builder import SCALAR, Builder, Memory, Registers, Span, loop
 from compiler.kernels.gemm import dot_products
 from compiler.kernels.gemm.micro_kernels import Operands, Totals, VectorMicroKernel, VectorTotals, rolled_loop
 from compiler.kernels.vectors import Expr, Index
@@ -43,6 +43,11 @@ def _as_16_bits(vector: Expr) -> Expr:
 
 
 class _PairTotals(VectorTotals):
+    def add_products(self, operands: Operands) -> None:
+        with loop(0, self.b.hidden(operands.depth)) as k:  # two steps at once would not fit the registers
+            operands.prefetch(k, 1)
+            self._add_steps(operands, k, SCALAR)
+
     def _add_steps(self, operands: Operands, k: Index, span: Span) -> None:
         kernel = self.kernel
         at = operands.weights_start + k * operands.weights_step
@@ -50,9 +55,9 @@ class _PairTotals(VectorTotals):
             [_as_16_bits(operands.weights.load(at + half + word, Span(2))) for half in (0, kernel.panel // 2)]
             for word in range(0, kernel.panel // 2, 2)
         ]
-        for row, (memory, start) in enumerate(operands.rows):
-            pairs = Memory.at(memory.address(start + k * operands.row_step), "int16")
-            first, second = (_as_16_bits(v.splat(pairs.load(i), LANES)) for i in (0, 1))
+        rows = (Memory.at(memory.address(start + k * operands.row_step), "int16") for memory, start in operands.rows)
+        data = [[_as_16_bits(v.splat(pairs.load(i), LANES)) for i in (0, 1)] for pairs in rows]
+        for row, (first, second) in enumerate(data):
             for i, (low, high) in enumerate(halves, start=row * kernel.vectors):
                 self.registers[i] = _add_neighbours(self.b.cpu, v.bind(first * low + second * high), self.registers[i])
 

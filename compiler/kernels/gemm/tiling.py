@@ -102,7 +102,7 @@ def _block_kernel(cpu: Cpu, problem: Problem, instruction: DotProduct) -> MicroK
 def _pair_kernel(cpu: Cpu, problem: Problem, instruction: DotProduct) -> MicroKernel:
     """Each vector of totals takes two half-registers of weights, and a step keeps a few 16-bit sums in flight."""
     vectors = min(cpu.vector_registers // 8, math.ceil(estimate(problem.columns) / 4))
-    return PairMicroKernel(4, vectors, 4, 1, problem.total, instruction)
+    return PairMicroKernel(3, vectors, 4, 1, problem.total, instruction)
 
 
 _KERNELS_BY_FORM = {Form.TILES: _tile_kernel, Form.BLOCKS: _block_kernel, Form.PAIRS: _pair_kernel}
