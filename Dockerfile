@@ -37,7 +37,11 @@ ENV HOME=/tmp NEO_CACHE_DIR=/cache LANG=C.UTF-8
 # SageMaker starts the image with `serve`, and reads these to learn what it can do.
 LABEL com.amazonaws.sagemaker.capabilities.multi-models=true \
     com.amazonaws.sagemaker.capabilities.accept-bind-to-port=true
-USER 10001:10001
+# The host then lends the container its own NVIDIA driver, which is all that GPU artifacts need.
+ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# SageMaker expects its containers to run as root, so an image for it is built with RUN_AS=0:0.
+ARG RUN_AS=10001:10001
+USER ${RUN_AS}
 WORKDIR /compiler
 ENTRYPOINT ["neo-compile"]
 CMD ["sidecar"]

@@ -34,14 +34,23 @@ def measure(load, path):
         return time.perf_counter() - start, peak * 1024 / 1e6
 
 
+def unpacked(artifact, folder):
+    with tarfile.open(artifact) as tar:
+        tar.extractall(folder, filter="data")
+    return folder
+
+
 def main():
-    artifact = compile_model(fetch("resnet50"), FOLDER / "compiled", input_shape=MODELS["resnet50"].shapes).artifact
+    host, portable = (
+        compile_model(fetch("resnet50"), FOLDER / "compiled", input_shape=MODELS["resnet50"].shapes, target=it).artifact
+        for it in ("host", "LINUX_X86_64")
+    )
     with tempfile.TemporaryDirectory() as folder:
-        with tarfile.open(artifact) as tar:
-            tar.extractall(folder, filter="data")
         sides = {
-            "neo-compile, unpacked": (OURS, folder),
-            "neo-compile, from the tar.gz": (OURS, artifact),
+            "`host`, unpacked": (OURS, unpacked(host, folder)),
+            "`host`, from the tar.gz": (OURS, host),
+            "`LINUX_X86_64`, unpacked": (OURS, unpacked(portable, Path(folder, "portable"))),
+            "`LINUX_X86_64`, from the tar.gz": (OURS, portable),
             "ONNX Runtime": (THEIRS, onnx_file("resnet50")),
         }
         rounds = [[measure(*side) for side in sides.values()] for _ in range(ROUNDS)]

@@ -50,7 +50,7 @@ def race(sides, inputs, expected, rounds, check=check_close):
     medians = {side: statistics.median(spent) for side, spent in times.items()}
     best = min(sides.keys() - {"ours"}, key=medians.get)
     ratios = sorted(theirs / ours for theirs, ours in zip(times[best], times["ours"], strict=True))
-    cells = " | ".join(f"{median:.1f} ms" if median >= 1 else f"{median * 1000:.0f} µs" for median in medians.values())
+    cells = " | ".join(f"{median:.1f} ms" if median >= 1 else f"{median * 1000:.3g} µs" for median in medians.values())
     return f"{cells} | **{statistics.median(ratios):.2f}** ({ratios[0]:.2f} to {ratios[-1]:.2f})"
 
 

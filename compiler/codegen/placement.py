@@ -47,7 +47,7 @@ def _try_gpu(graph: Graph, target: Target, alone: bool, dumps: Path | None) -> t
         return None, [*notes, f"The model was built for this device's CPU, since our GPU code does not cover {error}."]
     dump(dumps, OPTIMISED_DUMP, specialised)
     tested = f"Our {target.gpu.device.title} code has been {GPU_TESTING[target.gpu.device]}"
-    return program, [f"{tested}: check it on your GPU with `python neo_runtime.py --self-test`."]
+    return program, [f"{tested}: check it on your GPU with the artifact's self-test."]
 
 
 def _independence(graphs: Mapping[str, Graph]) -> Rows:

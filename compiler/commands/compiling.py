@@ -35,7 +35,7 @@ from compiler.system.stopping import STOP_SIGNALS
     "--max-error",
     type=read_amount,
     metavar="ERROR",
-    help=f"Fail if the verified error is larger. With --precision, the default is {DEFAULT_MAX_ERROR}.",
+    help=f"Fail if the verified error is larger. With --precision it is {DEFAULT_MAX_ERROR}, and guides int8.",
 )
 @click.option("--max-size", type=read_size, metavar="SIZE", help="Fail if the artifact is larger, such as 25MB.")
 @click.option("--max-latency", type=read_duration, metavar="MS", help="Fail if it runs here, and takes longer.")

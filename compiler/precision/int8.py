@@ -69,7 +69,8 @@ def quantise(
         choices.append(Choice(_rounding(group, seen, evidence, is_shared, target), _schemes(group, evidence, target)))
     schemes = choose_schemes(model, choices, evidence.samples, evidence.specs, GOAL * bound)
     exact = [group for group, scheme in zip(groups, schemes, strict=True) if scheme is Scheme.FLOAT]
-    layers = [product.layer for group in exact for product in group.products]
+    results = {product.node.output[0] for group in exact for product in group.products}
+    layers = [product.layer for product in products if product.node.output[0] in results]
     if len(layers) == len(products):
         raise GateError(
             f"No layer can be rounded to int8 with the error safely within the limit of {bound:.3g} (--max-error). "

@@ -75,7 +75,7 @@ def test_types_and_loops(opencl):
 
 def test_a_broken_gpu_kernel_fails_a_cuda_job(opencl, tmp_path, monkeypatch):
     result = compile_here(classifier(), tmp_path, "jetson_nano")[1]
-    assert result.metadata["Requirements"]["TargetDeviceType"] == "gpu" and "--self-test" in result.notes[0]
+    assert result.metadata["Requirements"]["TargetDeviceType"] == "gpu" and "self-test" in result.notes[0]
     assert "GPU kernels were checked in a twin" in result.notes[1]
     monkeypatch.setitem(text._FLOAT, "maximum", "{0}")
     with pytest.raises(VerificationError):

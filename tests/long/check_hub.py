@@ -1,5 +1,6 @@
 """Published models, fetched from Hugging Face and compiled as they are, on real text and speech."""
 
+import itertools
 import json
 import shutil
 from functools import cache
@@ -19,6 +20,24 @@ from servers import serving
 
 FOLDER = Path(__file__).resolve().parents[2] / "build" / "hub"
 TEXTS = ["A wonderful film.", "I want my money back!", "Ça va très bien 🙂", "It was long, and " * 200 + "dull."]
+REVIEW_PARTS = (
+    [
+        "The plot",
+        "Her performance",
+        "This sequel",
+        "The score",
+        "His first feature",
+        "The last act",
+        "The script",
+        "It",
+    ],
+    [f"is {it}," for it in ["gripping", "tedious", "uneven", "charming", "familiar", "slight", "bold", "messy", "quiet", "long", "odd", "fine"]],
+    [
+        *("and I would gladly see it again.", "but it never earns its tears.", "though the cast does what it can."),
+        *("which may be the point.", "and nobody left early.", "if you like that sort of thing.", "to say the least."),
+        *("yet somehow it works.", "and that is about all.", "as these things usually are.", "for better or worse."),
+    ],
+)
 VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 
 
@@ -40,6 +59,23 @@ def test_sentiment():
         ours = server.invoke(None, {"inputs": TEXTS, "parameters": {"truncation": True}}).json
     theirs = transformers.pipeline("text-classification", name)(TEXTS, truncation=True)
     assert ours == [{"label": each["label"], "score": pytest.approx(each["score"], 1e-4)} for each in theirs]
+
+
+@pytest.mark.parametrize("has_samples", [False, True])
+def test_sentiment_in_int8(has_samples, tmp_path):
+    """On made-up reviews, many of them mixed, so that some lie near the border."""
+    name = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+    reviews = [" ".join(parts) for parts in itertools.product(*REVIEW_PARTS)]
+    np.random.default_rng(0).shuffle(reviews)
+    encoded = transformers.AutoTokenizer.from_pretrained(name)(reviews, padding=True, return_tensors="np")
+    feeds = {key: encoded[key] for key in ("input_ids", "attention_mask")}
+    np.savez(tmp_path / "samples.npz", **{key: rows[:64] for key, rows in feeds.items()})
+    samples = tmp_path / "samples.npz" if has_samples else None
+    result = compile_model(snapshot_download(name), tmp_path, precision="int8", sample_inputs=samples)
+    unseen = {key: rows[64:] for key, rows in feeds.items()}
+    ours, exact = (Model(it).run(unseen)[0].argmax(-1) for it in (result.artifact, compiled(name)))
+    print(f"{(ours == exact).sum()} of {len(exact)} labels agree, and {exact.mean():.0%} are positive.", *result.notes)
+    assert (ours == exact).mean() >= 0.99
 
 
 def test_images():

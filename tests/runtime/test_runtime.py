@@ -16,7 +16,7 @@ import pytest
 from commands import python, unpack, wait_for
 from compiler.runtime import Model, ModelError
 from compiler.runtime.failures import Status
-from graphs import Net, assert_same, classifier, compile_here, needs_opencl, reference, shaped_like, tiny
+from graphs import Net, assert_same, classifier, compile_here, load, needs_opencl, reference, shaped_like, tiny
 
 ONES = np.ones((1, 4), np.float32)
 
@@ -109,7 +109,9 @@ def test_overwritten_mapped_weights_give_an_error(large, scaled, tmp_path):
 def test_damaged_or_mixed_files_are_refused(scaled, tmp_path, name, damage):
     folder = shutil.copytree(scaled[2.0], tmp_path / "model")
     data = (folder / name).read_bytes()
-    changed = {"swapped": (scaled[3.0] / name).read_bytes(), "truncated": data[:-9], "flipped": data[:-1] + b"\x55"}
+    at = data.index(b"float32") if name == "compiled.so" else len(data) - 1  # a library's end is not loaded
+    flipped = data[:at] + b"\x55" + data[at + 1 :]
+    changed = {"swapped": (scaled[3.0] / name).read_bytes(), "truncated": data[:at], "flipped": flipped}
     (folder / name).write_bytes(changed[damage])
     with pytest.raises(ModelError, match=r"damaged|different builds"):
         Model(folder)

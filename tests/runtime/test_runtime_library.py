@@ -1,4 +1,4 @@
-"""An artifact's libraries are checked by what the system would load from them, and it can test itself without Python."""
+"""An artifact's libraries are checked by what the system would load from them."""
 
 import ctypes
 import json

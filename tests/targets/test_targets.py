@@ -131,7 +131,7 @@ def test_other_systems_get_their_own_libraries(target, runtime, magic, tmp_path,
         assert all(tar.extractfile(name).read().startswith(magic) for name in (runtime, "compiled.so"))
     with pytest.raises(ModelError, match=f"compiled for {target.upper()}"):
         Model(tmp_path / ARCHIVE_NAME)
-    assert "--self-test" in result.notes[-1]
+    assert "self-test" in result.notes[-1]
     if target == "qcs605":
         (installable,) = folder.glob("libneo_*.so")
         assert installable.name.encode() in (folder / "compiled.so").read_bytes()  # as its soname

@@ -126,4 +126,4 @@ def test_a_twin_is_checked_where_the_target_cannot_run(tmp_path, monkeypatch):
     monkeypatch.setattr(runners, "runs_here", lambda cpu: False)
     _, result = compile_here(classifier(), tmp_path, "ml_c5")
     assert result.metadata["Verification"]["Mode"] == "host-twin" and result.latency_ms is None
-    assert "--self-test" in result.notes[0]
+    assert "self-test" in result.notes[0]

@@ -19,6 +19,7 @@ from compiler.targets import Cpu
 from compiler.targets.instructions import DotProduct
 
 MAX_UNROLLED = 16  # steps, by LLVM
+MAX_STEM_RUN = 3  # a first layer's runs are this short, and there the loop costs more than unrolling does
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,8 @@ class MicroKernel(Protocol):
 
 def rolled_loop(b: Builder, passes: Index) -> AbstractContextManager[Index]:
     """Unrolled, a short run has its loads moved ahead, and they push totals out of their registers."""
-    short = isinstance(passes, int) and 1 < passes <= MAX_UNROLLED
+    has_room = b.cpu.vector_registers >= 32 and not b.cpu.by_lane
+    short = isinstance(passes, int) and (MAX_STEM_RUN if has_room else 1) < passes <= MAX_UNROLLED
     return loop(0, b.hidden(passes) if short else passes)
 
 

@@ -16,6 +16,7 @@ from compiler.loaders.detect import list_names, other_framework_hint
 from compiler.loaders.huggingface.any_size import for_any_image_size
 from compiler.loaders.huggingface.folder import CONFIG, model_folders, read_json, refuse_pointers, weight_files
 from compiler.loaders.huggingface.generators.reading import is_generator, read_generator
+from compiler.loaders.huggingface.half_weights import restore_width
 from compiler.loaders.huggingface.image_steps import PROCESSOR_FILE, gives_preprocessing, image_steps
 from compiler.loaders.huggingface.inputs import Inputs, find_inputs, most_tokens, token_limit
 from compiler.loaders.huggingface.networks import Built, build_network
@@ -118,6 +119,7 @@ class HuggingFaceModelLoader(AbstractModelLoader):
                 notes = ["The tokenizers package cannot stand in for this tokeniser, so the artifact takes only ids."]
 
         def described(source: SourceModel) -> SourceModel:
+            restore_width(source.graph.graph, files)
             source = replace(source, size_rules=[*rules, *source.size_rules], notes=[*source.notes, *notes])
             source = replace(source, folder=folder, files=files, details=details, tokenizer=carried)
             return self._with_image_steps(source, built)
