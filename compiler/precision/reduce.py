@@ -49,7 +49,7 @@ def _check_source(source: SourceModel) -> None:
 
 
 def _products(model: onnx.ModelProto, target: Target, precision: str) -> list[Product]:
-    """Only a CPU with a single instruction for bytes gains from rounding an image's few channels."""
+    """An image's few channels are rounded only where an instruction would take them."""
     pads = any(instruction.takes(3, True) for instruction in instructions_for(target.levels[0], precision))
     instruction = VDPBF16PS if precision == "bfloat16" else VPDPBUSD if pads else PMADDUBSW
     products = list(find_products(model, instruction))

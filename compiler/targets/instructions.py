@@ -63,8 +63,8 @@ class DotProduct:
         return self.cost.cycles / self.count
 
     def takes(self, channels: int, plain_conv: bool) -> bool:
-        """Channels must fill whole steps. A few are padded with zeros, if a step is a single instruction."""
-        is_single = self.form is Form.WORDS and not self.cost.spare_registers
+        """Channels must fill whole steps. A few are padded with zeros, if a step has a single multiplication."""
+        is_single = self.form is Form.WORDS and not self.largest_pair
         pads = plain_conv and 1 < channels <= _FEW_CHANNELS and is_single
         return channels % max(self.count, self.run) == 0 or pads
 

@@ -21,22 +21,11 @@ from servers import serving
 FOLDER = Path(__file__).resolve().parents[2] / "build" / "hub"
 TEXTS = ["A wonderful film.", "I want my money back!", "Ça va très bien 🙂", "It was long, and " * 200 + "dull."]
 REVIEW_PARTS = (
-    [
-        "The plot",
-        "Her performance",
-        "This sequel",
-        "The score",
-        "His first feature",
-        "The last act",
-        "The script",
-        "It",
-    ],
-    [f"is {it}," for it in ["gripping", "tedious", "uneven", "charming", "familiar", "slight", "bold", "messy", "quiet", "long", "odd", "fine"]],
-    [
-        *("and I would gladly see it again.", "but it never earns its tears.", "though the cast does what it can."),
-        *("which may be the point.", "and nobody left early.", "if you like that sort of thing.", "to say the least."),
-        *("yet somehow it works.", "and that is about all.", "as these things usually are.", "for better or worse."),
-    ],
+    "The plot is|Her performance is|This sequel is|The score is|His debut is|The last act is|The script is|It is",
+    "gripping,|tedious,|uneven,|charming,|familiar,|slight,|bold,|messy,|quiet,|long,|odd,|fine,",
+    "and I would gladly see it again.|but it never earns its tears.|though the cast does what it can.|"
+    "which may be the point.|and nobody left early.|if you like that sort of thing.|to say the least.|"
+    "yet somehow it works.|and that is about all.|as these things usually are.|for better or worse.",
 )
 VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 
@@ -65,7 +54,7 @@ def test_sentiment():
 def test_sentiment_in_int8(has_samples, tmp_path):
     """On made-up reviews, many of them mixed, so that some lie near the border."""
     name = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-    reviews = [" ".join(parts) for parts in itertools.product(*REVIEW_PARTS)]
+    reviews = [" ".join(parts) for parts in itertools.product(*(it.split("|") for it in REVIEW_PARTS))]
     np.random.default_rng(0).shuffle(reviews)
     encoded = transformers.AutoTokenizer.from_pretrained(name)(reviews, padding=True, return_tensors="np")
     feeds = {key: encoded[key] for key in ("input_ids", "attention_mask")}

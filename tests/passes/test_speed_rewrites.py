@@ -267,7 +267,7 @@ def test_integer_products_are_exact(row, dtype, largest, instruction, seed, tmp_
         net.Conv(planes, weights(9, 3, 5, 5), pads=[2] * 4, strides=[2, 2]),
         net.Conv(pixels, weights(5, 7, 1, 1)),
     ]
-    (outputs if instruction in ("vpdpbusd", "sdot") else unsuitable).extend(images)
+    (unsuitable if instruction == "smlal" else outputs).extend(images)
     built = check(net, outputs + unsuitable, target, tmp_path, rtol=0)
     assert len(instructions(built.graph)) == len(outputs) and instruction in instructions(built.graph)
     assert instruction != "pmaddwd" or 2 in winograd_sides(built)

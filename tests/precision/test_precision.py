@@ -46,7 +46,7 @@ def test_int8_reports_its_true_error(tmp_path, samples):
     (ours,), (exact,) = Model(built.folder).run(feeds), reference(network(), feeds)
     error = np.linalg.norm(ours - exact) / np.linalg.norm(exact)
     assert 1e-3 < error < 0.05 and result.metadata["Verification"]["Float32Error"] == pytest.approx(error, 0.01)
-    assert len(instructions(built.graph)) in (5, 6)  # the image's, on some CPUs
+    assert len(instructions(built.graph)) == 6
 
 
 def test_the_bound_on_the_error_fails_the_job(tmp_path, samples, cache):
