@@ -128,7 +128,7 @@ def test_targets():
         ("good", ["--input-shape", '{"data": [1, 4]}'], "Its inputs are: 'x'"),
         ("good", ["--input-shape", '{"x": [1, 0]}'], "dimension 0"),
         ("good", ["--target", "ml_c55"], "Did you mean ml_c5"),
-        ("good", ["--precision", "int8"], "needs real inputs to calibrate on"),
+        ("good", ["--precision", "int8"], "This model has none"),
         ("good", ["--sample-inputs", "none.npz"], "No such file"),
     ],
 )
@@ -212,7 +212,7 @@ def test_public_surface():
     assert compiler.__all__ == ["CompileError", "CompileResult", "__version__", "compile_model"]
     assert runtime.__all__ == ["Generator", "Model", "ModelError", "Result", "Status"]
     assert len(loaders.__all__) == 11
-    public = ["close", "input_names", "output_names", "run", "seed", "threads"]
+    public = ["close", "cpu_level", "input_names", "output_names", "run", "seed", "threads"]
     assert [name for name in dir(Model) if not name.startswith("_")] == public
 
 

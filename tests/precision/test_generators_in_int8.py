@@ -27,9 +27,7 @@ def test_a_layer_that_would_break_the_bound_stays_in_16_bits(tmp_path):
     source.model.layers[1].mlp.down_proj.weight.data[:, 0] = 3000
     source.model.layers[1].mlp.up_proj.weight.data[0] = 0
     source.save_pretrained(tmp_path)
-    artifact, result = compile_folder(
-        tmp_path, precision="int8", target="ml_c4"
-    )  # wider panels would be mostly padding
+    artifact, result = compile_folder(tmp_path, precision="int8")
     assert result.metadata["Generation"]["WideLayers"] == ["decoder layer 1"] and "decoder layer 1" in result.notes[-1]
     assert 0 < result.metadata["Verification"]["Divergence"] < 0.01 and divergence(artifact, source) < 0.01
     assert result.sizes["Weights"] < 0.45 * result.sizes["Source"] and self_test(artifact)

@@ -41,6 +41,7 @@ from compiler.targets.instructions import DotProduct
 
 MAX_TILE_ROWS = 6
 MIN_BLOCK_TILES = 6  # the weights come from memory once for each block, while its tiles compute
+MOST_PADDING = 0.1  # of a matrix's columns; past this, a narrower panel is taken
 AHEAD_BYTES = 512  # the hardware does not fetch across the end of a page
 
 
@@ -51,10 +52,11 @@ def tile_rows(cpu: Cpu, vectors: int) -> int:
 
 def choose_streams(cpu: Cpu, dtype: str, depth: int, columns: int, in_integers: bool = False) -> Streams:
     """`in_integers` asks for 16-bit data, which is used only where the CPU multiplies that faster than floats."""
-    vectors = 4 if cpu.vector_registers >= 32 else 2
-    if in_integers and dtype == "int8" and depth % 2 == 0 and cpu.best_for("int16"):
-        return Streams(dtype, depth, columns, 4 if cpu.vector_isa == "AVX" else cpu.lanes(4), vectors, pair=2)
-    return Streams(dtype, depth, columns, cpu.lanes(4), vectors)
+    pair = 2 if in_integers and dtype == "int8" and depth % 2 == 0 and cpu.best_for("int16") else 1
+    lanes = 4 if pair == 2 and cpu.vector_isa == "AVX" else cpu.lanes(4)
+    shapes = [(lanes, 4)] * (cpu.vector_registers >= 32) + [(lanes, 2), (min(lanes, 8), 2)]
+    choices = [Streams(dtype, depth, columns, *shape, pair) for shape in shapes]
+    return next((it for it in choices if -columns % it.panel <= MOST_PADDING * columns), choices[-1])
 
 
 def _widened_halves(bits: Expr) -> Expr:

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
+import transformers
 from sentence_transformers.sentence_transformer import modules
 
 from commands import neo, pack, python
@@ -234,7 +235,9 @@ def test_copies_in_other_formats(tmp_path):
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_weights_of_16_bits_keep_their_width(dtype, tmp_path):
-    model = sweep.small_model("BertModel", hidden_size=128, intermediate_size=256, vocab_size=1000)
+    model = transformers.BertModel(
+        transformers.BertConfig(vocab_size=1000, hidden_size=192, intermediate_size=192, num_hidden_layers=1)
+    )
     model.to(dtype).save_pretrained(tmp_path)
     _, result = compile_file(tmp_path, input_shape={"input_ids": [1, 5]})
     assert result.sizes["Weights"] < 1.1 * result.sizes["Source"]
