@@ -61,6 +61,11 @@ def simplify(model: onnx.ModelProto, folder: Path) -> onnx.ModelProto:
     unnamed = onnx.ModelProto.FromString(model.SerializeToString())
     for number, node in enumerate(unnamed.graph.node):  # a converted layer's nodes share its name
         node.name = f"{node.name or node.op_type}#{number}"
+    # Older files list their weights as inputs too, which would stop them from being folded.
+    weights = {tensor.name for tensor in model.graph.initializer}
+    del unnamed.graph.input[:]
+    unnamed.graph.input.extend(value for value in model.graph.input if value.name not in weights)
+    unnamed.ir_version = max(unnamed.ir_version, 7)
     try:
         with tempfile.TemporaryDirectory() as scratch:
             open_session(unnamed.SerializeToString(), folder, simplified := Path(scratch, "model.onnx"))
@@ -72,7 +77,6 @@ def simplify(model: onnx.ModelProto, folder: Path) -> onnx.ModelProto:
         result.opset_import.extend(imports)
         if next(entry.version for entry in imports if not entry.domain) < OPSET:
             result = onnx.version_converter.convert_version(result, OPSET)
-        result.ir_version = max(result.ir_version, 7)
     except Exception as error:  # ONNX Runtime's errors share no base class
         raise_if_ours(error)
         raise InputError(f"The model's precision cannot be reduced: {first_line(error)}") from error

@@ -130,6 +130,16 @@ def test_without_samples_each_row_has_its_own_scale(target, seed, tmp_path):
         assert np.isnan(run(images)[0]).all(axis=1).tolist() == [False, False, True, False]
 
 
+@pytest.mark.parametrize("ir_version", [3, 8])
+def test_weights_that_are_listed_as_inputs_too(ir_version, tmp_path, samples):
+    model = network()
+    model.ir_version = ir_version
+    listed = (onnx.helper.make_tensor_value_info(it.name, it.data_type, it.dims) for it in model.graph.initializer)
+    model.graph.input.extend(listed)
+    built, _ = build_here(model, tmp_path, precision="int8", sample_inputs=samples)
+    assert len(instructions(built.graph)) == 6
+
+
 def test_sums_of_16_bit_rows_cannot_overflow(tmp_path):
     net = Net()
     weights = np.sign(net.normal(4096, 8))
