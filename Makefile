@@ -99,6 +99,7 @@ benchmark: $(VENV)/.benchmarks
 	$(BIN)/python benchmarks/generation.py
 	$(BIN)/python benchmarks/generation_cost.py
 	$(BIN)/python benchmarks/precision.py
+	$(BIN)/python benchmarks/precision.py --avx2
 	$(BIN)/python benchmarks/portable.py
 	$(BIN)/python benchmarks/first_result.py
 	$(BIN)/python benchmarks/forests.py

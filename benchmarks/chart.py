@@ -16,7 +16,7 @@ def main():
     ratios = {(model, int(threads)): float(ratio) for model, threads, ratio in rows}
     models = list(dict.fromkeys(model for model, _ in ratios))
     mpl.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "neo", "font.family": "sans-serif"})
-    axes = (figure := Figure((7.5, 4.6), layout="constrained")).subplots()
+    axes = (figure := Figure((7.5, 5.8), layout="constrained")).subplots()
     for threads, shift, colour in ((1, -0.2, "#1f5fa8"), (2, 0.2, "#8fb8e6")):
         values = [ratios[model, threads] for model in models]
         label = f"{threads} thread{'s' * (threads > 1)}"
