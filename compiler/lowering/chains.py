@@ -8,10 +8,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from compiler.ir import ops, sizes
 from compiler.ir.formula import Formula
 from compiler.ir.graph import Graph, Node, Value
 from compiler.ir.sizes import Size
+from compiler.kernels.builder import CACHE_LINE
 from compiler.lowering.band_emitter import BandEmitter
 from compiler.lowering.convolutions import require_room
 from compiler.lowering.emitter import Emitter, innermost
@@ -67,13 +70,25 @@ class _Lowering:
         view, origin = self.held.get(value) or (self._one(self.e.view(value)), 0)
         return self._named(self._rows(view, first - origin, count))
 
-    def _fresh_rows(self, value: Value) -> tuple[Size, Size]:
+    def _room(self, node: Node, rows: int) -> View:
+        """Scratch memory for so many rows of a node's output."""
+        value = node.output
+        shape = (*[1] * self.outer, *value.shape[self.outer : self.axis], rows, *value.shape[self.axis + 1 :])
+        if isinstance(node.op, ops.Softmax) and value.dtype == node.inputs[0].dtype:
+            return self.held[node.inputs[0]][0]  # a row is still in L1 when it is overwritten
+        if isinstance(node.op, ops.MatMul):  # each row of scores starts a cache line
+            line = CACHE_LINE // np.dtype(value.dtype).itemsize
+            padded = self.band.allocate(value.dtype, (*shape[:-1], sizes.ceildiv(shape[-1], line) * line))
+            return padded.slice((0,) * len(shape), shape)
+        return self.band.allocate(value.dtype, shape, self.order)
+
+    def _fresh_rows(self, node: Node) -> tuple[Size, Size]:
         """The first row that this band has to compute, and how many."""
+        value = node.output
         band, reach = self.band, self.reaches[value]
         top, most = reach.step * band.start - reach.lead, reach.step * band.height + max(reach.halo, 0)
         if value not in self.held:
-            shape = (*[1] * self.outer, *value.shape[self.outer : self.axis], most, *value.shape[self.axis + 1 :])
-            self.held[value] = band.allocate(value.dtype, shape, self.order), top
+            self.held[value] = self._room(node, most), top
         if reach == _Reach():
             return band.start, band.count
         kept = band.extent(band.previous * reach.halo, max(reach.halo, 0))
@@ -86,7 +101,7 @@ class _Lowering:
     def banded(self, node: Node) -> Node:
         e, band, op, whole = self.e, self.band, node.op, node.output.shape
         e.layers = band.layers = node.layers
-        first, count = self._fresh_rows(node.output)
+        first, count = self._fresh_rows(node)
 
         def narrow(part: Formula) -> Formula:
             if part.op != "read":

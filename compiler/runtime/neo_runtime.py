@@ -393,6 +393,7 @@ class Model(LoadedArtifact):
         self._inputs = self._entries[MAIN_ENTRY][0]
         self._squeezes = any("squeezed_axes" in spec for spec in self.metadata["Model"]["Outputs"])
         self._tables = TableSchema(self.metadata)
+        self._set_input = "NeoLendInput" if hasattr(self._library, "NeoLendInput") else "SetDLRInput"
         self._small_calls: dict[object, SmallCall] = {}
 
     def _check_signature(self, signature: Mapping[str, Any]) -> None:
@@ -516,7 +517,7 @@ class Model(LoadedArtifact):
         self._select(entry)
         for name, array in arrays.items():
             shape = struct.pack("q" * array.ndim, *array.shape)
-            self._call("SetDLRInput", name.encode(), shape, _address(array), array.ndim)
+            self._call(self._set_input, name.encode(), shape, _address(array), array.ndim)
         self._call("RunDLRModel")
         return self._outputs(entry)
 

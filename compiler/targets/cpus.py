@@ -112,6 +112,7 @@ AMX_INT8 = AVX512_VNNI.with_dot_products(instructions.TDPBUSD).with_caches(48, 2
 SAPPHIRE_RAPIDS = AMX_INT8.with_dot_products(instructions.TDPBF16PS)
 ZEN3 = AVX2.with_caches(32, 512)
 ZEN4 = replace(AVX512_BF16, memory_bytes=8)  # it takes a vector in two halves
+ZEN5 = replace(AVX512_BF16, memory_bytes=10).with_caches(48, 1024)
 X86_SSE2 = Cpu(
     systems.X86, "pentium4", "SSE2", ("sse2",), 16, 8, 2, "qemu32", spare_registers=1, dot_products=(PMADDWD,)
 )

@@ -9,10 +9,10 @@ from functools import cache
 from pathlib import Path
 
 from compiler.errors import InputError
-from compiler.targets.cpus import AVX512_BF16, AVX512_VNNI, FAMILIES, KIB, ZEN4, Cpu
+from compiler.targets.cpus import AVX512_BF16, AVX512_VNNI, FAMILIES, KIB, ZEN4, ZEN5, Cpu
 
 _COOPER_LAKE_MODEL = "85"
-_ZEN4_FAMILY = "25"
+_AMD_FAMILIES = {"25": ZEN4, "26": ZEN5}
 _KERNEL_SPELLING = {
     "sse3": "pni",
     "sse4.1": "sse4_1",
@@ -72,7 +72,7 @@ def _for_this_core(cpu: Cpu) -> Cpu:
         return cpu
     if _described("vendor_id") == "GenuineIntel":
         return cpu if _described("model\t") == _COOPER_LAKE_MODEL else AVX512_VNNI
-    return ZEN4 if _described("cpu family") == _ZEN4_FAMILY else cpu
+    return _AMD_FAMILIES.get(_described("cpu family"), cpu)
 
 
 @cache

@@ -131,6 +131,8 @@ DLR_DLL int NeoGetNumThreads(DLRModelHandle* handle, int* threads);
  * dimensions, and then for each output an address and the dimensions expected. If those differ, the call returns 1, and
  * the outputs are to be read as usual. */
 DLR_DLL int NeoRunPacked(DLRModelHandle* handle, const int64_t* plan, const void* data);
+/* Like SetDLRInput, but the memory is read at each run, as with SetDLRInputTensorZeroCopy. */
+DLR_DLL int NeoLendInput(DLRModelHandle* handle, const char* name, const int64_t* shape, const void* input, int dim);
 /* The name of the CPU level whose code is in use, such as "avx2". */
 DLR_DLL int NeoGetCpuLevel(DLRModelHandle* handle, const char** level);
 /* Repeats the check that was made when compiling, from check.npz in `model_path`. `say` gets each line of the report, and

@@ -141,12 +141,20 @@ int GetDLRInputShape(DLRModelHandle* handle, int index, int64_t* shape) {
   return give_bytes(shape, session->inputs[index].shape, spec->rank * sizeof *shape);
 }
 
-int SetDLRInput(DLRModelHandle* handle, const char* name, const int64_t* shape, const void* input, int dim) {
+static int set_input(DLRModelHandle* handle, const char* name, const int64_t* shape, const void* input, int dim, bool borrow) {
   ENTRY(selected);
   NOT_GENERATOR;
   NAMED(input);
   NEED(shape || dim <= 0);
-  return neo_session_set_input(session, index, (neo_given){input, shape, dim});
+  return neo_session_set_input(session, index, (neo_given){input, shape, dim, borrow});
+}
+
+int SetDLRInput(DLRModelHandle* handle, const char* name, const int64_t* shape, const void* input, int dim) {
+  return set_input(handle, name, shape, input, dim, false);
+}
+
+int NeoLendInput(DLRModelHandle* handle, const char* name, const int64_t* shape, const void* input, int dim) {
+  return set_input(handle, name, shape, input, dim, true);
 }
 
 static int set_tensor(DLRModelHandle* handle, const char* name, const dl_tensor* tensor, bool borrow) {

@@ -7,6 +7,9 @@
 #define DEFAULT_MEMORY_LIMIT_MB 16384
 #define MIN_TASK_WORK 16384 /* vector operations: a few microseconds, which is about what handing over a task costs */
 #define TASKS_PER_THREAD 4
+#define SMALLEST_PAGE 4096
+#define LENT_ALIGNMENT 16 /* kernels may take narrow elements as wider words */
+#define TAG_SHIFT 56
 #define SHAPE_TEXT 256
 #define UNSET (-1)
 #define SEEDS 2147483647u   /* a GPU's sizes have 31 bits */
@@ -323,8 +326,14 @@ int neo_session_set_input(neo_session* session, int index, neo_given given) {
   input->bytes = bytes;
   input->borrowed = given.borrow ? given.data : NULL;
   if (!given.borrow) copy_input(input, spec, given.data);
-  session->run.spaces[NEO_INPUT_SPACE(index)] = input->memory.data;
   return 0;
+}
+
+/* Kernels read past the end of a buffer. In the caller's memory that is safe only within a page, and without Arm's tags. */
+static bool is_read_in_place(const neo_session* session, const neo_input* input) {
+  if (!input->borrowed || !input->bytes || input->given_width || session->gpu) return false;
+  uint64_t start = (uintptr_t)input->borrowed, last = start + input->bytes - 1;
+  return start % LENT_ALIGNMENT == 0 && !(start >> TAG_SHIFT) && last / SMALLEST_PAGE == (last + NEO_OVERREAD_BYTES) / SMALLEST_PAGE;
 }
 
 static int bind_inputs(neo_session* session) {
@@ -335,7 +344,9 @@ static int bind_inputs(neo_session* session) {
     const neo_tensor* spec = &model->inputs[i];
     neo_input* input = &session->inputs[i];
     if (input->bytes < 0) return neo_fail(NEO_BAD_CALL, "Input '%s' has not been set.", spec->name);
-    if (input->borrowed) copy_input(input, spec, input->borrowed);
+    bool in_place = is_read_in_place(session, input);
+    if (input->borrowed && !in_place) copy_input(input, spec, input->borrowed);
+    session->run.spaces[NEO_INPUT_SPACE(i)] = in_place ? (char*)input->borrowed : input->memory.data;
     for (int axis = 0; axis < spec->rank; axis++) {
       int64_t free = -1 - spec->shape[axis];
       if (free < 0) continue;

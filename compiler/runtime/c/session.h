@@ -13,7 +13,7 @@ typedef struct {
   neo_block memory;
   int64_t* shape;
   int64_t bytes;        /* -1 until the input is set */
-  const void* borrowed; /* the caller's memory, copied at each run */
+  const void* borrowed; /* the caller's memory, read at each run */
   int64_t given_width;  /* of a table whose rows are padded or rounded as they are copied, or else 0 */
   bool given_float64;
 } neo_input;
