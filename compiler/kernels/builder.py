@@ -22,6 +22,7 @@ from compiler.kernels.vectors import Expr, Index
 from compiler.targets import Cpu
 
 CACHE_LINE = 64
+MAX_REGISTERS = 4  # in one of our vectors
 _UNBOUNDED = 1 << 40  # buffers are flat, and their declared extent is never checked
 _SIZE_FUNCTIONS = {
     "add": operator.add,
@@ -251,6 +252,13 @@ class Builder:
         """The vector width for a loop over `extent`: the machine's, or less where that would be mostly empty."""
         widest = self.cpu.lanes(element_bytes)
         return min(widest, 1 << max(0, extent - 1).bit_length()) if isinstance(extent, int) else widest
+
+    def wide_lanes(self, element_bytes: int, extent: Size) -> int:
+        """A long row is taken several registers at a time, so that their steps overlap."""
+        lanes = self.lanes(element_bytes, extent)
+        while lanes < MAX_REGISTERS * self.cpu.lanes(4) and sizes.estimate(extent) >= 8 * lanes:
+            lanes *= 2
+        return lanes
 
     def fail_if(self, condition: Expr, fault: Fault) -> None:
         with when(v.across_lanes(tirx.Or, condition)):

@@ -39,7 +39,8 @@ class Elementwise:
             return emit_transposing(b, self.store, tensors, axis)
         *outer, length = tensors[-1].shape
         extent = self.store.output.shape[-1]
-        lanes = b.lanes(self.store.value.element_bytes(), extent)
+        packs = self.store.output.dtype in ("int8", "uint8") and self.store.value.formula.is_pointwise()
+        lanes = (b.wide_lanes if packs else b.lanes)(self.store.value.element_bytes(), extent)
 
         def row(position: list[v.Index], start: v.Index, count: v.Index) -> None:
             over_spans(start, count, lanes, lambda at, span: self.store.emit(b, tensors, Place([*position, at], span)))

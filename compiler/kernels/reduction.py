@@ -44,7 +44,7 @@ class Reduction:
     def emit(self, b: Builder, tensors: list[Tensor]) -> None:
         kept = tensors[-1].shape
         if not self.along_kept:
-            lanes = b.lanes(self.term.element_bytes(), self.reduced[-1])
+            lanes = b.wide_lanes(self.term.element_bytes(), self.reduced[-1])
             with b.share(kept) as position:
                 total = self._total(b, tensors, position, Span(lanes))
                 self.store.emit(b, tensors, Place(position, SCALAR), v.across_lanes(self._combine, total))

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from tvm import tirx
 
 from compiler.ir.layout import Layout
-from compiler.ir.sizes import Size, ceildiv, estimate, product
+from compiler.ir.sizes import Size, ceildiv, product
 from compiler.kernels import vector_math
 from compiler.kernels import vectors as v
 from compiler.kernels.builder import Builder, Memory, Registers, Span, Tensor, over_spans, scratch
@@ -25,7 +25,6 @@ from compiler.kernels.vectors import Expr, Index
 from compiler.targets import Cpu
 
 MAX_SAVED_ROW = 4096  # a softmax row up to this long keeps its exponentials on the stack
-MAX_WIDTH = 4  # a long row is taken this many registers at a time, so that their steps overlap
 Term = Callable[[Index, Span], Expr]
 
 
@@ -33,9 +32,7 @@ class _Row:
     def __init__(self, b: Builder, data: Tensor, position: list[Index]) -> None:
         self.data, self.start, self.length = data, v.bind(data.offset(position)), data.shape[-1]
         self.dtype = v.compute_type(data.dtype)
-        self.lanes = b.lanes(v.compute_bytes(data.dtype), length := data.layout.shape[-1])
-        while self.lanes < MAX_WIDTH * b.cpu.lanes(4) and estimate(length) >= 8 * self.lanes:
-            self.lanes *= 2
+        self.lanes = b.wide_lanes(v.compute_bytes(data.dtype), data.layout.shape[-1])
 
     def read(self, at: Index, span: Span) -> Expr:
         stride = self.data.strides[-1]

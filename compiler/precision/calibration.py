@@ -29,6 +29,10 @@ class Seen:
     means: np.ndarray
     rows: float  # how many values each channel has, in an average sample
 
+    @property
+    def peaks(self) -> np.ndarray:
+        return np.asarray(np.maximum(self.highs, -self.lows))
+
 
 def _add_probes(graph: onnx.GraphProto, group: Group, prefix: str) -> list[str]:
     def add(kind: str, *operands: str, **attributes: Any) -> str:

@@ -35,6 +35,11 @@ class Product:
         return str(self.node.name).rpartition("#")[0] or str(self.node.name)
 
     @property
+    def alpha(self) -> float:
+        """A Gemm's factor."""
+        return next((float(it.f) for it in self.node.attribute if it.name == "alpha"), 1.0)
+
+    @property
     def work_per_row(self) -> float:
         """In multiply-adds, for each pixel or row of its data."""
         strides = next((it.ints for it in self.node.attribute if it.name == "strides"), ())

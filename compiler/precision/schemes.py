@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 from enum import IntEnum
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,9 @@ from onnx import helper, numpy_helper
 
 from compiler.precision.calibration import Seen
 from compiler.precision.products import Group
-from compiler.precision.weights import on_grid
+from compiler.precision.weights import loudest_channels, on_grid
 
+LOUD_CHANNELS = 16
 _TINY = 1e-30
 _MAX_TOTAL = 2**31 - 1
 MICROSOFT = "com.microsoft"  # whose QuantizeLinear has 16 bits in every opset
@@ -25,8 +27,9 @@ class Scheme(IntEnum):
 
     FIXED = 0  # 8 bits, over the range that the samples reach; only for convolutions
     ROW_8 = 1  # 8 bits, over the range of each row
-    ROW_16 = 2  # likewise, in as many of 16 bits as the sums have room for
-    FLOAT = 3  # neither the data nor the weights are rounded
+    SPLIT_8 = 2  # likewise, but a matrix's loudest channels are multiplied apart, in float32
+    ROW_16 = 3  # like ROW_8, in as many of 16 bits as the sums have room for
+    FLOAT = 4  # neither the data nor the weights are rounded
 
 
 @dataclass
@@ -93,11 +96,31 @@ class Rounding:
             scaled = w.add("Clip", scaled, -float(most), float(most))
         return w.add("Mul", w.rounded(scaled, 1.0, zero), scale)
 
+    @cached_property
+    def _loud(self) -> np.ndarray:
+        return loudest_channels([it.by_output() for it in self.group.products], self.seen.peaks, LOUD_CHANNELS)
+
+    def _factors(self, scheme: Scheme) -> np.ndarray | None:
+        """A factor of 0 leaves its channel out."""
+        if self.factors is None or scheme is not Scheme.SPLIT_8:
+            return self.factors
+        factors = self.factors.copy()
+        factors[self._loud] = 0
+        return factors
+
     def _weights(self, scheme: Scheme) -> list[tuple[np.ndarray, np.ndarray]]:
-        factors = 1 if self.factors is None else self.factors
+        factors = self._factors(scheme)
+        factors = np.ones(1, np.float32) if factors is None else factors
         means = self.seen.means * factors if self.knows_means else None
         limits_pairs = self.limits_pairs and scheme is not Scheme.ROW_16
-        return [on_grid(product.by_output() / factors, means, limits_pairs) for product in self.group.products]
+        divisors = np.where(factors > 0, factors, np.float32(np.inf))
+        return [on_grid(product.by_output() / divisors, means, limits_pairs) for product in self.group.products]
+
+    def remainders(self, w: Writer) -> list[str]:
+        """What SPLIT_8 leaves out of each product's result."""
+        data = w.add("Gather", self.group.data, self._loud, axis=-1)
+        matrices = (product.by_output()[:, self._loud].T * product.alpha for product in self.group.products)
+        return [w.add("MatMul", data, matrix) for matrix in matrices]
 
     def operands(self, w: Writer, scheme: Scheme) -> list[str]:
         """What the products read, what a sum with the data reads, and then each product's weights."""
@@ -105,7 +128,7 @@ class Rounding:
         if scheme is Scheme.FLOAT:
             return [group.data, group.data, *(product.weights.name for product in group.products)]
         grids = self._weights(scheme)
-        data = group.data if self.factors is None else w.add("Mul", group.data, self.factors)
+        data = group.data if self.factors is None else w.add("Mul", group.data, self._factors(scheme))
         if scheme is Scheme.FIXED:
             data = self.fixed(w, data)
         elif scheme is Scheme.ROW_16:

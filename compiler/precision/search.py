@@ -15,7 +15,7 @@ from compiler.onnx_tools.session import open_session
 from compiler.precision.answers import changed_answers, largest_error
 from compiler.precision.held_out import thinned
 from compiler.precision.rewiring import SWITCHES, Choice, with_switches
-from compiler.precision.schemes import Scheme
+from compiler.precision.schemes import LOUD_CHANNELS, Scheme
 from compiler.targets.host import usable_threads
 
 MULTIPLY_ADDS = 3e11  # that each of the two parts of the search may spend
@@ -23,7 +23,13 @@ _USUAL_TRIALS = 8  # of whole plans
 _MOST_SAMPLES = 64
 _CHANCE_CHANGES = 2
 # Times relative to one multiply-add of bytes: for each multiply-add, and for each element of the data.
-_TIMES = {Scheme.FIXED: (1, 0), Scheme.ROW_8: (1, 48), Scheme.ROW_16: (2, 48), Scheme.FLOAT: (4, 64)}
+_TIMES: dict[Scheme, tuple[float, int]] = {
+    Scheme.FIXED: (1, 0),
+    Scheme.ROW_8: (1, 48),
+    Scheme.SPLIT_8: (1, 48),
+    Scheme.ROW_16: (2, 48),
+    Scheme.FLOAT: (4, 64),
+}
 
 
 def _multiply_adds(choice: Choice) -> float:
@@ -33,6 +39,8 @@ def _multiply_adds(choice: Choice) -> float:
 def _time(choice: Choice, scheme: Scheme) -> float:
     seen = choice.rounding.seen
     per_product, per_element = _TIMES[scheme]
+    if scheme is Scheme.SPLIT_8:  # its float32 product costs about as much again to store and to add
+        per_product += 2 * _TIMES[Scheme.FLOAT][0] * LOUD_CHANNELS / len(seen.means)
     return _multiply_adds(choice) * per_product + seen.rows * len(seen.means) * per_element
 
 

@@ -11,15 +11,26 @@ _LEAST_SHARE = 0.25  # of the median; a channel that the samples leave quiet may
 _STEPS_PER_OCTAVE = 4  # exact factors would give away the largest values in the samples
 
 
+def _weight_peaks(matrices: Sequence[np.ndarray]) -> np.ndarray:
+    """Each channel's largest weight, with all outputs on one scale."""
+    peaks = np.full(matrices[0].shape[1], _LEAST_PEAK, np.float32)
+    for matrix in map(np.abs, matrices):
+        peaks = np.maximum(peaks, (matrix / np.maximum(matrix.max(axis=1, keepdims=True), 1e-30)).max(axis=0))
+    return peaks
+
+
+def loudest_channels(matrices: Sequence[np.ndarray], data_peaks: np.ndarray, count: int) -> np.ndarray:
+    """Those that can add most to an output, in their own order."""
+    return np.sort(np.argsort(data_peaks * _weight_peaks(matrices), kind="stable")[-count:])
+
+
 def channel_factors(matrices: Sequence[np.ndarray], data_peaks: np.ndarray | None) -> np.ndarray:
     """What to multiply each channel of the data by, and to divide its weights by, before both are rounded.
 
     The inputs with the smallest weights tend to have the largest values, so this evens out the weights' columns. Where
     the data is known, a channel that is large even then shares its excess between the two sides.
     """
-    peaks = np.full(matrices[0].shape[1], _LEAST_PEAK, np.float32)
-    for matrix in map(np.abs, matrices):
-        peaks = np.maximum(peaks, (matrix / np.maximum(matrix.max(axis=1, keepdims=True), 1e-30)).max(axis=0))
+    peaks = _weight_peaks(matrices)
     if data_peaks is None or not (effects := data_peaks * peaks).any():
         return peaks
     shares = np.maximum(effects / np.median(effects[effects > 0]), _LEAST_SHARE)
