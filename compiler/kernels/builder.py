@@ -153,6 +153,10 @@ class Registers:
     def __setitem__(self, i: int, value: Expr) -> None:
         T.buffer_store(self._cells, value, [i])
 
+    def address(self) -> Expr:
+        """For a function that is inlined."""
+        return tirx.address_of(self._cells[0])
+
 
 def _bfloat16_bits(x: Expr) -> Expr:
     """Rounds to the nearest, and ties to even."""

@@ -34,8 +34,6 @@ def modelled(lines, core, figure):
 OUT_OF_REACH = {
     ("imx8mplus", "float32"): "the model stalls any other instruction until the last product is written back",
     ("imx8mplus", "int8"): "the model stalls any other instruction until the last product is written back",
-    ("ml_c8g", "int8"): "the model counts three operations for a load, and dispatches only six in a cycle",
-    ("ml_c8g", "bfloat16"): "the model counts three operations for a load, and dispatches only six in a cycle",
 }
 
 

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
 from tvm import tirx
 
 from compiler.kernels import vectors as v
 from compiler.kernels.builder import SCALAR, Builder, Memory, Registers, Span, loop
-from compiler.kernels.gemm import dot_products
+from compiler.kernels.gemm import dot_products, two_block_steps
 from compiler.kernels.gemm.micro_kernels import Operands, Totals, VectorMicroKernel, VectorTotals, rolled_loop
 from compiler.kernels.vectors import Expr, Index
 from compiler.targets import Cpu
-from compiler.targets.instructions import DotProduct
+from compiler.targets.instructions import WORD_BYTES, DotProduct
 
 LANES = 4
 
@@ -73,8 +73,15 @@ class BlockMicroKernel:
     lanes = LANES
     depth_step = 2
 
-    def scope(self, cpu: Cpu) -> AbstractContextManager[object]:
-        return dot_products.definitions(self.instruction, cpu, LANES)
+    @contextmanager
+    def scope(self, cpu: Cpu) -> Iterator[None]:
+        assembly = two_block_steps.definition(self.instruction.name) if self.has_assembly(cpu) else nullcontext()
+        with dot_products.definitions(self.instruction, cpu, LANES), assembly:
+            yield
+
+    def has_assembly(self, cpu: Cpu) -> bool:
+        is_whole = (self.rows, self.panel) == (two_block_steps.ROWS, two_block_steps.PANEL)
+        return is_whole and dot_products.is_native(self.instruction, cpu, LANES)
 
     def zeroed(self, b: Builder, height: int) -> Totals:
         return _BlockTotals(self, b, height)
@@ -107,8 +114,11 @@ class _BlockTotals:
             yield 2 * i, tirx.Shuffle([self.registers[first], self.registers[first + 1]], lanes)
 
     def add_products(self, operands: Operands) -> None:
-        with rolled_loop(self.b, v.quotient(operands.depth, 2)) as step:
-            k = v.bind(2 * step)
+        is_dense = isinstance(operands.row_step, int) and operands.row_step == 1
+        is_whole = is_dense and self.height == self.kernel.rows and self.kernel.has_assembly(self.b.cpu)
+        done = self._add_in_assembly(operands) if is_whole else 0
+        with rolled_loop(self.b, v.quotient(operands.depth - done, 2)) as step:
+            k = v.bind(2 * step + done)
             operands.prefetch(k, 2)
             rows = [it.load(start + k * operands.row_step, Span(2), operands.row_step) for it, start in operands.rows]
             rows += rows[-1:] * (len(rows) % 2)
@@ -121,3 +131,15 @@ class _BlockTotals:
                     self.registers[i] = dot_products.multiply_add(
                         self.kernel.instruction, self.b.cpu, data, weights, self.registers[i]
                     )
+
+    def _add_in_assembly(self, operands: Operands) -> Index:
+        """Returns how much of the depth that took."""
+        words = two_block_steps.WORDS
+        rows = [v.bind(memory.address(start)) for memory, start in operands.rows]
+        passes = v.bind(v.quotient(operands.depth, words))
+        with loop(0, self.b.hidden(passes)) as number:
+            k = v.bind(number * words)
+            operands.prefetch(k, words)
+            weights = operands.weights.address(operands.weights_start + k * operands.weights_step)
+            two_block_steps.add_products(self.registers, weights, rows, k * WORD_BYTES)
+        return passes * words

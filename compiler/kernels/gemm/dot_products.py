@@ -79,7 +79,7 @@ _EMITTERS: dict[str, Callable[[Expr, Expr, Expr], Expr]] = {
 _BFLOAT16_ON_ARM = {"bfdot": "aarch64.neon.bfdot.v4f32.v8bf16", "bfmmla": "aarch64.neon.bfmmla"}
 
 
-def _is_native(instruction: DotProduct, cpu: Cpu, lanes: int) -> bool:
+def is_native(instruction: DotProduct, cpu: Cpu, lanes: int) -> bool:
     if instruction.name not in (own.name for own in cpu.dot_products):
         return False
     if instruction.name not in _EMITTERS:
@@ -91,7 +91,7 @@ def _is_native(instruction: DotProduct, cpu: Cpu, lanes: int) -> bool:
 
 def definitions(instruction: DotProduct | None, cpu: Cpu, lanes: int) -> AbstractContextManager[object]:
     """What a kernel must be inside, once, to use `multiply_add`."""
-    if not instruction or instruction.data != "bfloat16" or not _is_native(instruction, cpu, lanes):
+    if not instruction or instruction.data != "bfloat16" or not is_native(instruction, cpu, lanes):
         return nullcontext()
     name = _BFLOAT16_ON_ARM.get(instruction.name, f"x86.avx512bf16.dpbf16ps.{32 * lanes}")
     source = Template(Path(__file__).with_name("bfloat16_dot.ll").read_text())
@@ -114,7 +114,7 @@ def _in_parts(instruction: DotProduct, data: Expr, weights: Expr, total: Expr) -
 
 def multiply_add(instruction: DotProduct, cpu: Cpu, data: Expr, weights: Expr, total: Expr) -> Expr:
     """On a CPU without the instruction, as when another target's kernels are checked here, it is done in parts."""
-    if _is_native(instruction, cpu, v.lanes_of(total)):
+    if is_native(instruction, cpu, v.lanes_of(total)):
         return _EMITTERS[instruction.name](data, weights, total)
     if instruction.form is not Form.BLOCKS:
         return _in_parts(instruction, data, weights, total)
