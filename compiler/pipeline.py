@@ -17,7 +17,7 @@ from compiler.loaders.source import LoadSettings, SourceGenerator, SourceModel
 from compiler.request.compiler_options import notes_on
 from compiler.request.frameworks import Framework
 from compiler.request.job import CompileResult, Job, Report
-from compiler.runtime.neo_runtime import BROADCASTING_ENTRY
+from compiler.runtime.loaded import BROADCASTING_ENTRY
 from compiler.system.locations import local
 from compiler.targets.cpus import SSE2
 from compiler.unpack.archive import model_files

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from compiler.runtime.neo_runtime import read_metadata
+from compiler.runtime.files import read_metadata
 
 ROOT = Path(__file__).parents[1]
 

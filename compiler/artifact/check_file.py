@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from compiler.runtime.neo_runtime import CHECK_FILE, MAIN_ENTRY
+from compiler.runtime.files import CHECK_FILE
+from compiler.runtime.loaded import MAIN_ENTRY
 
 
 def stored_cases(folder: Path, metadata: Mapping[str, Any]) -> Iterator[tuple[list[Any], list[Any], list[Any], str]]:

@@ -23,7 +23,7 @@ from compiler.ir.graph import Graph
 from compiler.kernels.interface import Kernel, build_function
 from compiler.lowering.preparation import pack_at_load
 from compiler.lowering.program import GpuKernel, Program
-from compiler.runtime.neo_runtime import CODE_FILE, WEIGHTS_FILE
+from compiler.runtime.files import CODE_FILE, WEIGHTS_FILE
 from compiler.system.dumps import dump
 from compiler.targets import Cpu, Device, Gpu, Target
 from compiler.targets.host import usable_threads

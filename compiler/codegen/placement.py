@@ -19,7 +19,7 @@ from compiler.lowering.overwrite_residuals import overwrite_residuals
 from compiler.lowering.program import Entry, Program
 from compiler.passes import optimise, specialise
 from compiler.request.frameworks import Framework
-from compiler.runtime.neo_runtime import BROADCASTING_ENTRY, MAIN_ENTRY
+from compiler.runtime.loaded import BROADCASTING_ENTRY, MAIN_ENTRY
 from compiler.system.dumps import dump
 from compiler.targets import Cpu, Target
 from compiler.targets.catalogue import GPU_TESTING

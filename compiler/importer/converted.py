@@ -14,7 +14,7 @@ from compiler.importer.tvm_startup import load_tvm
 from compiler.ir.graph import Graph
 from compiler.loaders.source import SourceModel
 from compiler.request.frameworks import Framework
-from compiler.runtime.neo_runtime import BROADCASTING_ENTRY
+from compiler.runtime.loaded import BROADCASTING_ENTRY
 from compiler.system.dumps import dump
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from compiler.ir.packing import Packing
 from compiler.ir.sizes import Shape, Size, Symbol, product
 from compiler.kernels.bands import Bands
 from compiler.kernels.interface import Kernel
-from compiler.runtime.neo_runtime import MAIN_ENTRY
+from compiler.runtime.loaded import MAIN_ENTRY
 from compiler.targets import Cpu, Device
 
 SIZE_MARK = "\x01"

@@ -15,8 +15,8 @@ from compiler.measure.comparison import compare
 from compiler.measure.timing import benchmark, input_specs, stored_inputs, timed_call
 from compiler.request.input_config import config_for
 from compiler.runtime import Generator, Model, ModelError
+from compiler.runtime.files import CODE_FILE, METADATA_FILE, read_metadata, runtime_file
 from compiler.runtime.generator import open_artifact
-from compiler.runtime.neo_runtime import CODE_FILE, METADATA_FILE, read_metadata, runtime_file
 from compiler.system.atomic import write_atomically
 from compiler.system.timing import run_times
 from compiler.unpack.archive import first_entry_names

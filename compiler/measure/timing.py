@@ -16,8 +16,8 @@ from compiler.artifact.signature import TensorSpec
 from compiler.errors import InputError
 from compiler.request.job import Job, Report
 from compiler.runtime import Generator, Model
+from compiler.runtime.files import CHECK_FILE, unpack
 from compiler.runtime.generator import open_artifact
-from compiler.runtime.neo_runtime import CHECK_FILE, unpack
 from compiler.system.timing import run_times
 
 GATE_SECONDS = 0.5

@@ -12,8 +12,8 @@ from compiler.codegen.levels import Level
 from compiler.importer.converted import Converted
 from compiler.request.frameworks import Framework
 from compiler.request.job import Job
+from compiler.runtime.files import CODE_FILE, FORMAT_VERSION, METADATA_FILE, WEIGHTS_FILE
 from compiler.runtime.library import loaded_digest
-from compiler.runtime.neo_runtime import CODE_FILE, FORMAT_VERSION, METADATA_FILE, WEIGHTS_FILE
 from compiler.targets import Device
 from compiler.version import VERSION, file_digest
 

@@ -20,7 +20,7 @@ from compiler.loaders.source import Tokenizer
 from compiler.packaging.metadata import write_metadata
 from compiler.packaging.standalone import standalone_runtime
 from compiler.request.job import ARCHIVE_NAME
-from compiler.runtime.neo_runtime import (
+from compiler.runtime.files import (
     CHECK_FILE,
     CODE_FILE,
     GENERATION_HEADER,

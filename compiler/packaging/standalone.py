@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from pathlib import Path
 
-from compiler.runtime import MODULES, neo_runtime
+from compiler import runtime
 
 
 def _is_internal(statement: ast.stmt) -> bool:
@@ -14,9 +14,9 @@ def _is_internal(statement: ast.stmt) -> bool:
 
 def standalone_runtime() -> str:
     """The modules share one namespace there, so no two may define one name."""
-    parts = [f'"""{neo_runtime.__doc__}"""\n\nfrom __future__ import annotations\n']
-    for name in MODULES:
-        text = Path(neo_runtime.__file__).with_name(name).read_text("utf-8")
+    parts = [f'"""{runtime.__doc__}"""\n\nfrom __future__ import annotations\n']
+    for name in runtime.MODULES:
+        text = Path(runtime.__file__).with_name(name).read_text("utf-8")
         docstring, *statements = ast.parse(text).body
         dropped = [docstring, *filter(_is_internal, statements)]
         numbers = {line for it in dropped for line in range(it.lineno, (it.end_lineno or it.lineno) + 1)}

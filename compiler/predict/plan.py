@@ -29,8 +29,8 @@ from compiler.predict.tables import TableReader, with_retries
 from compiler.predict.tensors import leaf_type
 from compiler.predict.texts import TextScorer
 from compiler.runtime import Generator, Model
+from compiler.runtime.loaded import WIDE_ENTRY
 from compiler.runtime.names import show_names
-from compiler.runtime.neo_runtime import WIDE_ENTRY
 from compiler.runtime.tables import TableSchema
 from compiler.system import log
 from compiler.system.locations import Location

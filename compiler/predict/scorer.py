@@ -18,7 +18,7 @@ from compiler.predict.mapping import Feed, Kind
 from compiler.predict.tables import RowError
 from compiler.predict.tensors import Ragged, column_type, to_column
 from compiler.runtime import Model, ModelError
-from compiler.runtime.neo_runtime import MAIN_ENTRY, WIDE_ENTRY
+from compiler.runtime.loaded import MAIN_ENTRY, WIDE_ENTRY
 from compiler.runtime.tables import label_names
 
 MAX_CALL_ROWS = 2048

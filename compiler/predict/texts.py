@@ -16,8 +16,8 @@ from compiler.predict.scorer import Output
 from compiler.predict.tables import RowError, TableReader
 from compiler.predict.tensors import column_type, to_column
 from compiler.runtime import Model, ModelError
+from compiler.runtime.files import read_tokenizer
 from compiler.runtime.names import show_names
-from compiler.runtime.neo_runtime import read_tokenizer
 from compiler.tables.names import Names
 from compiler.tables.texts import TextModel, scores
 

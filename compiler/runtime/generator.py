@@ -12,14 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from compiler.runtime.failures import ModelError, Status, last_error, status_of, unfit_input
-from compiler.runtime.neo_runtime import (
-    MAIN_ENTRY,
-    TOKENIZER_FILE,
-    LoadedArtifact,
-    Model,
-    read_metadata,
-    read_tokenizer,
-)
+from compiler.runtime.files import TOKENIZER_FILE, read_metadata, read_tokenizer
+from compiler.runtime.loaded import MAIN_ENTRY, LoadedArtifact
+from compiler.runtime.model import Model
 from compiler.runtime.search_options import Ids, Options, option_fields
 from compiler.runtime.tokenising import Texts
 

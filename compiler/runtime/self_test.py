@@ -10,8 +10,8 @@ import sys
 from pathlib import Path
 
 from compiler.runtime.failures import ModelError, last_error
+from compiler.runtime.files import check_machine, read_metadata, runtime_file
 from compiler.runtime.library import load_library
-from compiler.runtime.neo_runtime import check_machine, read_metadata, runtime_file
 
 
 def self_test(folder: Path) -> bool:

@@ -7,7 +7,7 @@ import platform
 from pathlib import Path
 from urllib.parse import unquote
 
-from compiler.runtime.neo_runtime import loaded_files
+from compiler.runtime.files import loaded_files
 from compiler.serving.failures import Refusal, bad_input
 
 _SUFFIXES = (".tar.gz", ".tgz")

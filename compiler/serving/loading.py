@@ -21,8 +21,8 @@ import numpy as np
 
 from compiler.artifact.row_axis import RowAxis, find_row_axis
 from compiler.runtime.failures import ModelError
+from compiler.runtime.files import CODE_FILE, WEIGHTS_FILE, check_machine, read_metadata
 from compiler.runtime.generator import Generator, open_artifact
-from compiler.runtime.neo_runtime import CODE_FILE, WEIGHTS_FILE, check_machine, read_metadata
 from compiler.serving.failures import BadArtifact, Refusal, as_refusal
 from compiler.system.heap import trim_heap
 from compiler.system.retries import retry

@@ -20,7 +20,7 @@ from compiler.artifact.row_axis import dimensions
 from compiler.errors import InputError
 from compiler.runtime import MODULES
 from compiler.runtime.failures import ModelError
-from compiler.runtime.neo_runtime import needed_files, read_metadata, unpack
+from compiler.runtime.files import needed_files, read_metadata, unpack
 from compiler.serving.folder import model_name
 
 _SOURCE = Path(__file__).resolve().parents[1]

@@ -12,7 +12,7 @@ from compiler.artifact.samples import Inputs
 from compiler.artifact.signature import show_shape
 from compiler.errors import InputError, first_line
 from compiler.loaders.source import Reference
-from compiler.runtime.neo_runtime import MAIN_ENTRY
+from compiler.runtime.loaded import MAIN_ENTRY
 from compiler.system.blame import raise_if_ours
 from compiler.verify.branches import Branch
 from compiler.verify.free_sizes import Shapes

@@ -12,7 +12,7 @@ import numpy as np
 
 from compiler.artifact.samples import Inputs
 from compiler.runtime import ModelError
-from compiler.runtime.neo_runtime import LEVEL_VARIABLE, MAIN_ENTRY
+from compiler.runtime.loaded import LEVEL_VARIABLE, MAIN_ENTRY
 from compiler.targets import Cpu
 from compiler.targets.emulators import emulator_command
 from compiler.toolchain.zig import run_cc

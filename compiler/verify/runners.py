@@ -21,7 +21,8 @@ from compiler.lowering.lower import lower
 from compiler.lowering.program import Entry, Program
 from compiler.packaging.metadata import runtime_metadata, write_metadata
 from compiler.runtime import Model, ModelError
-from compiler.runtime.neo_runtime import LEVEL_VARIABLE, MAIN_ENTRY, LoadedArtifact, squeezed
+from compiler.runtime.loaded import LEVEL_VARIABLE, MAIN_ENTRY, LoadedArtifact
+from compiler.runtime.model import squeezed
 from compiler.targets import Cpu, Device, host_cpu, runs_here
 from compiler.targets.emulators import emulator_command
 from compiler.verify.cases import Case

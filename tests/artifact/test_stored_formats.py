@@ -11,7 +11,7 @@ import pytest
 
 from commands import neo
 from compiler.runtime import Model, ModelError, Status
-from compiler.runtime.neo_runtime import FORMAT_VERSION, loaded_files, unpack
+from compiler.runtime.files import FORMAT_VERSION, loaded_files, unpack
 from compiler.serving.capture import files
 
 RECORDED = Path(__file__).parents[1] / "recorded"

@@ -24,7 +24,7 @@ def layers(net, data, weights):
         net.Conv(data(1, 64, 9, 11), weights(40, 64, 1, 1), strides=[2, size(1, 2)]),
         net.Conv(data(1, 96, size(3, 8), 5), weights(size(7, 64), 96, 1, 1)),
         net.MatMul(data(size(1, 17, 33), 4608), weights(4608, 37)),
-        net.MatMul(net.Transpose(data(3, 160, 11), perm=[0, 2, 1]), weights(160, 32)),
+        net.MatMul(net.Transpose(data(3, 56, 11), perm=[0, 2, 1]), weights(56, 32)),
         net.MatMul(data("batch", "length", 64), weights(64, 50)),
     ]
 

@@ -10,7 +10,7 @@ import pytest
 
 from compiler.runtime import Model, ModelError
 from compiler.runtime.failures import Status
-from compiler.runtime.neo_runtime import unpack
+from compiler.runtime.files import unpack
 from graphs import Net, compile_here
 
 REPACKINGS = {

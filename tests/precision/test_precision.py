@@ -116,6 +116,30 @@ def test_a_layer_that_would_break_the_bound_stays_in_float_and_is_named(tmp_path
     assert len(instructions(built.graph)) == 2 and "stay in float32: delicate." in result.notes[0]
 
 
+@pytest.mark.parametrize("target", ["host", "ml_c4", "rasp4b_64"])
+def test_loud_channels_do_not_keep_a_layer_in_float(target, seed, tmp_path):
+    """The outputs' differences hold none of what the loud channels add, but would hold their rounding error."""
+    net = Net(seed=seed)
+    loud = net.random.choice(256, 5, replace=False)
+    x = net.input("rows", 256, name="x")
+    weights = net.normal(2, 256, 24)
+    weights[1, loud] = weights[0, loud] / 2
+    first = net.MatMul(x, weights[0], name="first")
+    second = net.Gemm(x, weights[1].T.copy(), net.normal(24), transB=1, alpha=2.0, name="second")
+    model = net.model(net.Sub(first, second))
+    rows = net.normal(400, 256)
+    rows[:, loud] *= 1000
+    np.savez(tmp_path / "x.npz", x=rows[:200])
+    built, result = build_here(model, tmp_path, target, precision="int8", sample_inputs=tmp_path / "x.npz")
+    record = result.metadata["Verification"]
+    assert not record.get("FloatLayers") and record["Float32Error"] < 0.02
+    assert len(operators(built.graph, ops.MatMul)) == 4 and len(instructions(built.graph)) == 2
+    assert result.metadata["Rows"]["Independent"]
+    if target != "rasp4b_64":
+        (ours,), (exact,) = Model(built.folder).run(rows[200:]), reference(model, {"x": rows[200:]})
+        assert np.linalg.norm(ours - exact) < 0.02 * np.linalg.norm(exact)
+
+
 @pytest.mark.parametrize("target", ["host", "LINUX_X86_64", "rasp4b_64"])
 def test_without_samples_each_row_has_its_own_scale(target, seed, tmp_path):
     built, result = build_here(network(), tmp_path, target, precision="int8")

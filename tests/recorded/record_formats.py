@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 
 from compiler import compile_model
-from compiler.runtime.neo_runtime import FORMAT_VERSION
+from compiler.runtime.files import FORMAT_VERSION
 from compiler.serving.capture import files
 from compiler.serving.capture.buffer import Record
 from graphs import tiny

@@ -2,6 +2,7 @@
 
 import ast
 import ctypes
+import mmap
 import subprocess
 import sys
 from collections import Counter
@@ -153,3 +154,21 @@ def test_a_squeezed_output_has_the_sources_shape_unless_shapes_are_exact(tmp_pat
     assert [caller.run(np.ones((rows, 2), "f4")).shape for rows in (1, 3)] == [(2,), (3, 2)]
     caller.call("NeoUseExactShapes")
     assert caller.run(np.ones((1, 2), "f4")).shape == (1, 2)
+
+
+@pytest.mark.parametrize("start", [0, 4, 16, 4096 - 1120 - 256, 4096 - 1120 - 240, 4096 - 1120])
+def test_lent_memory_is_read_at_each_run_and_never_past_its_page(start, tmp_path):
+    """The product loads whole vectors of its right operand, where it lies."""
+    net = Net()
+    left = net.normal(3, 56)
+    folder, _ = compile_here(net.model(net.MatMul(left, net.input(56, 5, name="data"))), tmp_path)
+    pages = mmap.mmap(-1, 2 * 4096)
+    x = np.frombuffer(pages, "f4", 56 * 5, start).reshape(56, 5)
+    assert not ctypes.CDLL(None).mprotect(ctypes.c_void_p(x.ctypes.data - start + 4096), ctypes.c_size_t(4096), 0)
+    caller = Caller(folder)
+    caller.call("NeoLendInput", b"data", x.ctypes.shape, x.ctypes, 2)
+    for _ in range(2):
+        x[:] = net.normal(56, 5)
+        caller.call("RunDLRModel")
+        np.testing.assert_allclose(caller.output(), left @ x, atol=1e-4)
+        np.testing.assert_array_equal(Model(folder).run(x)[0], caller.output())

@@ -10,7 +10,7 @@ import transformers
 from sentence_transformers import SentenceTransformer
 
 from compiler.runtime import Model
-from compiler.runtime.neo_runtime import read_tokenizer
+from compiler.runtime.files import read_tokenizer
 from compiler.tables.texts import TextModel
 from graphs import compile_file
 from hub_folders import TEXTS, built

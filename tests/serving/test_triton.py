@@ -7,7 +7,7 @@ import pytest
 
 from commands import neo, python
 from compiler import CompileError
-from compiler.runtime.neo_runtime import read_metadata
+from compiler.runtime.files import read_metadata
 from compiler.serving.triton_export import config_text, export_triton
 from servers import ODD_NAME, archived, artifact, place
 

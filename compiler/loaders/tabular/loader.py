@@ -32,7 +32,7 @@ from compiler.loaders.tabular.xgboost.files import read_booster
 from compiler.loaders.tabular.xgboost.model import XgboostModel
 from compiler.request.frameworks import TITLES, Framework
 from compiler.request.input_config import MAX_INPUT_ELEMENTS
-from compiler.runtime.neo_runtime import WIDE_ENTRY
+from compiler.runtime.loaded import WIDE_ENTRY
 from compiler.system.text import decode
 
 MAX_COLUMNS = min(1 << 22, MAX_INPUT_ELEMENTS)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from compiler.runtime import Generator
-from compiler.runtime.neo_runtime import read_tokenizer
+from compiler.runtime.files import read_tokenizer
 from compiler.serving.failures import Refusal, bad_input
 from compiler.serving.formats import (
     csv_plain,

@@ -20,7 +20,7 @@ from compiler.loaders.detect import detect_framework
 from compiler.loaders.huggingface.any_size import for_any_image_size
 from compiler.request.frameworks import Framework
 from compiler.runtime import Model, ModelError
-from compiler.runtime.neo_runtime import read_tokenizer
+from compiler.runtime.files import read_tokenizer
 from compiler.tables.texts import TextModel
 from compiler.unpack.archive import files_in
 from graphs import compile_file, tiny
