@@ -85,8 +85,9 @@ def test_the_linker_builds_nothing_but_the_model(image, start, tmp_path, target)
     (tmp_path / "compiler/m.onnx").write_bytes(classifier().SerializeToString())
     with start("compile", "m.onnx", "--target", target, env=["TMPDIR=/compiler"]) as job:
         print(job.stderr.read())
-    built = {path.name for path in (tmp_path / "compiler/zig-cache-10001/o").iterdir()}
-    assert job.returncode == 0 and built == {path.name for path in (image[0] / "opt/neo/zig-cache/o").iterdir()}
+    caches = tmp_path / "compiler/zig-cache-10001", image[0] / "opt/neo/zig-cache"
+    built, shipped = ({path.relative_to(cache) for path in cache.glob("*/o/*")} for cache in caches)
+    assert job.returncode == 0 and shipped and built == shipped
 
 
 # Run in the container's own network, whose loopback starts switched off.
