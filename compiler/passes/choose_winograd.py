@@ -7,6 +7,7 @@ they are used.
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -56,9 +57,20 @@ def best_side(node: Node, weights: np.ndarray, cpu: Cpu, gain: float = MIN_GAIN)
     return side if cycles(side) * gain < cycles(0) and _is_safe(weights, side) else 0
 
 
-def choose_winograd(graph: Graph, cpu: Cpu) -> None:
+def _sides(graph: Graph, cpu: Cpu) -> Iterator[tuple[Node, ops.Conv, int]]:
     for node in graph.nodes:
         if isinstance(node.op, ops.Conv) and node.inputs[1].is_constant:
             weights = node.inputs[1]
             if weights.dtype == ("int16" if node.op.instruction else "float32"):
-                node.op = replace(node.op, winograd=best_side(node, weights.data, cpu))
+                yield node, node.op, best_side(node, weights.data, cpu)
+
+
+def choose_winograd(graph: Graph, cpu: Cpu) -> None:
+    for node, op, side in _sides(graph, cpu):
+        node.op = replace(op, winograd=side)
+
+
+def choose_alike(graph: Graph, first: Cpu, second: Cpu) -> bool:
+    """Whether every convolution takes the same tiles on both."""
+    whole = Graph({}, [], [], list(graph.walk()))
+    return [side for *_, side in _sides(whole, first)] == [side for *_, side in _sides(whole, second)]

@@ -10,9 +10,11 @@ from compiler.targets.instructions import FLOAT_MULTIPLY_ADD, PMADDUBSW, PMADDWD
 from compiler.targets.systems import Architecture
 
 KIB = 1024
+ZEN_CORE = "zen"  # not an instruction: as a feature, it keeps a level from the cores on which it would be slower
 _LEVELS = {  # best first; `cpu_features.c` has the same order
     "amx-int8": "amx",
     "amx-bf16": "amx",
+    ZEN_CORE: "avx512-zen",
     "avx512bf16": "avx512-bf16",
     "avx512vnni": "avx512-vnni",
     "avxvnni": "avx-vnni",
@@ -113,6 +115,7 @@ SAPPHIRE_RAPIDS = AMX_INT8.with_dot_products(instructions.TDPBF16PS)
 ZEN3 = AVX2.with_caches(32, 512)
 ZEN4 = replace(AVX512_BF16, memory_bytes=8)  # it takes a vector in two halves
 ZEN5 = replace(AVX512_BF16, memory_bytes=10).with_caches(48, 1024)
+ZEN_LEVEL = replace(AVX512_VNNI, features=(*AVX512_VNNI.features, ZEN_CORE), memory_bytes=ZEN4.memory_bytes)
 X86_SSE2 = Cpu(
     systems.X86, "pentium4", "SSE2", ("sse2",), 16, 8, 2, "qemu32", spare_registers=1, dot_products=(PMADDWD,)
 )
@@ -161,7 +164,7 @@ RV64GC = Cpu(
 )
 
 # The levels above the baseline, best first, of a target that names no one CPU.
-X86_LEVELS = (AMX_INT8, AVX512_VNNI, AVX512, AVX_VNNI, ZEN3)
+X86_LEVELS = (AMX_INT8, ZEN_LEVEL, AVX512_VNNI, AVX512, AVX_VNNI, ZEN3)
 ARM_LEVELS = (_I8MM, NEOVERSE_N1)
 
 # For each architecture, best first: what `host` and the options mcpu and mattr choose from.

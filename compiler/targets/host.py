@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from compiler.errors import InputError
-from compiler.targets.cpus import AVX512_BF16, AVX512_VNNI, FAMILIES, KIB, ZEN4, ZEN5, Cpu
+from compiler.targets.cpus import AVX512_BF16, AVX512_VNNI, FAMILIES, KIB, ZEN4, ZEN5, ZEN_CORE, Cpu
 
 _COOPER_LAKE_MODEL = "85"
 _AMD_FAMILIES = {"25": ZEN4, "26": ZEN5}
@@ -37,7 +37,8 @@ def _described(*keys: str) -> str:
 
 
 def _flags() -> frozenset[str]:
-    return frozenset(_described("flags", "Features").split())
+    is_amd = _described("vendor_id") == "AuthenticAMD"
+    return frozenset(_described("flags", "Features").split() + [ZEN_CORE] * is_amd)
 
 
 def usable_threads() -> int:

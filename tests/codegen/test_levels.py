@@ -13,6 +13,7 @@ from compiler.errors import VerificationError
 from compiler.kernels.gemm import micro_kernels
 from compiler.runtime import Model, ModelError
 from compiler.targets import find_target, runs_here
+from compiler.targets.cpus import AVX2, AVX512, SSE2, ZEN_LEVEL
 from compiler.targets.emulators import qemu_command
 from graphs import Net, classifier, compile_here, needs_qemu, quantised, reference, tiny
 
@@ -69,6 +70,19 @@ def test_every_level_is_right_from_one_copy_of_the_weights(layouts, seed, tmp_pa
                 np.testing.assert_allclose(ours, theirs, atol=1e-5 * np.abs(theirs).max())
 
 
+@pytest.mark.parametrize("winograd", [True, False])
+def test_zen_gets_a_level_only_where_it_would_take_other_tiles(winograd, tmp_path):
+    net = Net()
+    model = net.model(net.Conv(net.input(1, 256, 7, 7), net.normal(256, 256, 3, 3) / 48, pads=[1] * 4))
+    folder, result = compile_here(model, tmp_path, "LINUX_X86_64", compiler_options={"winograd": winograd})
+    levels = result.metadata["Requirements"]["Levels"]
+    assert list(levels) == [*["avx512-zen"] * winograd, "avx512", "avx2", "sse2"]
+    assert not any("avx512vnni" in features for features in levels.values())
+    assert set(result.metadata["Verification"]["Levels"]) == set(levels)
+    assert result.sizes["Weights"] < 1.06 * weight_bytes(net)
+    assert (Model(folder).cpu_level == "avx512-zen") == (winograd and runs_here(ZEN_LEVEL))
+
+
 def test_bytes_stay_bytes_where_the_instruction_takes_16_bits(tmp_path):
     net = Net(21)
     _, result = compile_here(net.model(*integer_layouts(net)), tmp_path, "ml_c4")
@@ -90,7 +104,7 @@ def test_an_older_cpu_takes_its_own_level(core, level, portable):
 
 def test_the_variable_only_lowers_the_level(portable, monkeypatch):
     best = Model(portable).cpu_level
-    assert best == next(cpu.level for cpu in PORTABLE.levels if runs_here(cpu) and cpu == cpu.with_only(()))
+    assert best == next(cpu.level for cpu in (AVX512, AVX2, SSE2) if runs_here(cpu))
     for limit, level in (("amx", best), ("AVX", "sse2"), ("", best), ("sse2", "sse2")):
         monkeypatch.setenv("NEO_CPU_LEVEL", limit)
         assert Model(portable).cpu_level == level

@@ -27,7 +27,7 @@ static const struct {
 };
 
 static const char* const levels[] = {"sse2",   "sse4.2",      "avx",         "avx2", "avx-vnni",
-                                     "avx512", "avx512-vnni", "avx512-bf16", "amx"};
+                                     "avx512", "avx512-vnni", "avx512-bf16", "avx512-zen", "amx"};
 
 static bool cpuid_bit(unsigned leaf, unsigned word, unsigned bit) {
   unsigned words[4];
@@ -39,6 +39,12 @@ static unsigned saved_state(void) {
   unsigned low = 0, high;
   if (cpuid_bit(1, ECX, 27)) __asm__ volatile("xgetbv" : "=a"(low), "=d"(high) : "c"(0));
   return low;
+}
+
+static bool is_amd(void) {
+  unsigned vendor, unused;
+  __cpuid(0, unused, vendor, unused, unused);
+  return vendor == signature_AMD_ebx;
 }
 
 static bool present(size_t i) {
@@ -61,6 +67,8 @@ static const struct {
 
 static const char* const levels[] = {"neon", "dotprod", "bf16", "i8mm"};
 
+static bool is_amd(void) { return false; }
+
 static bool present(size_t i) { return os_hardware_capabilities() >> features[i].bit & 1; }
 
 #endif
@@ -76,6 +84,7 @@ int neo_level_rank(const char* level) {
 bool neo_cpu_has(const char* feature) {
   /* Every CPU with tiles has both kinds of product, so the system's permission settles it. */
   if (!strcmp(feature, "amx-int8") || !strcmp(feature, "amx-bf16")) return os_permit_tiles();
+  if (!strcmp(feature, "zen")) return is_amd(); /* its level also asks for AVX-512, which no earlier core has */
   for (size_t i = 0; i < COUNT(features); i++)
     if (!strcmp(features[i].name, feature)) return present(i);
   return false;
